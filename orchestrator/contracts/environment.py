@@ -3,8 +3,9 @@
 Arrays change hands: neither side writes to an array after it has passed it to the other.
 """
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -83,6 +84,8 @@ class Step:
     """
     stats: Mapping[str, Array] = field(default_factory=dict)
     """`[world]`, or `[world, agent]` over all agents of the spec; NaN where there is no value."""
+    save: bool = False
+    """Whether the simulator asks for a checkpoint after this step."""
 
     @classmethod
     def of(
@@ -110,6 +113,10 @@ class Step:
         return cls(view, earned, by_agent(ended), by_agent(cut), ended | cut, final, stats or {})
 
 
+def _warn(text: str) -> None:
+    print(f"Warning: {text}", file=sys.stderr)
+
+
 @dataclass(frozen=True)
 class EnvContext:
     """What the core asks of a new environment."""
@@ -123,6 +130,8 @@ class EnvContext:
     device: str = "cpu"
     render: bool = False
     """Whether `render` will be called, for simulators that must know beforehand."""
+    warn: Callable[[str], None] = _warn
+    """Shows the user a warning, which a training run also logs."""
 
 
 class Environment(ABC):
@@ -130,6 +139,8 @@ class Environment(ABC):
 
     spec: EnvSpec
     worlds: int
+    alone: bool = False
+    """Whether no second instance can be had beside it. Training then goes without evaluations."""
 
     @abstractmethod
     def reset(self, seed: int) -> View:

@@ -1,6 +1,6 @@
 """Builds a config's environment, learners and policies, refusing what does not fit."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -19,12 +19,15 @@ _OBSERVATION_COPIES = 6
 
 
 def build_env(
-    config: RunConfig, purpose: Literal["train", "eval"], run_dir: Path | None, render: bool = False
+    config: RunConfig,
+    purpose: Literal["train", "eval"],
+    run_dir: Path | None,
+    render: bool = False,
+    warn: Callable[[str], None] = EnvContext.warn,
 ) -> Environment:
     worlds = config.train.worlds if purpose == "train" else min(config.eval.worlds, config.eval.episodes)
-    context = EnvContext(
-        worlds, derive_seed(config.seed, "env", purpose), purpose, run_dir, config.device, render
-    )
+    seed = derive_seed(config.seed, "env", purpose)
+    context = EnvContext(worlds, seed, purpose, run_dir, config.device, render, warn)
     return load_factory(config.env.plugin, config.env.plugin.factory)(config.env.options, context)
 
 

@@ -17,6 +17,7 @@ class Interaction:
         self.env, self.learners = env, learners
         self.steps = self.episodes = 0
         self.table: EpisodeTable | None = None
+        self.save_requested = False
         self._seed = seed
         self._means = Means()
         self._start_episodes()
@@ -33,6 +34,7 @@ class Interaction:
             actions |= learner.act(self._view)
         step = self.env.step(actions)
         self.steps += self.env.worlds
+        self.save_requested = step.save
 
         transition = transition_of(self._view, actions, step, self.steps)
         if not self.env.spec.synchronous:

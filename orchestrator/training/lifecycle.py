@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from typing import Any
 
 from orchestrator.config.schema import RunConfig
@@ -62,20 +63,23 @@ class Lifecycle:
             raise RunInterrupted(self._stop.signal_number or 0, self._run.path)
 
     def _set_up(self, stack: ExitStack) -> Trainer:
-        config, run = self._config, self._run
+        config, run, warn = self._config, self._run, self._console.warn
         keep_freed_memory()
-        env = stack.enter_context(closing(build_env(config, "train", run.path)))
+        env = stack.enter_context(closing(build_env(config, "train", run.path, warn=warn)))
         if run.has_spec() and run.spec().groups != env.spec.groups:
             raise UserError(
                 f"{config.env.name} no longer has the agents and spaces that {run.path} trained on."
             )
         eval_env = None
-        if config.eval.episodes:
-            eval_env = stack.enter_context(closing(build_env(config, "eval", run.path)))
+        if config.eval.episodes and env.alone:
+            warn(f"Evaluation is off, as no second {config.env.name} can run beside this one.")
+            config = replace(config, eval=replace(config.eval, episodes=0))
+        elif config.eval.episodes:
+            eval_env = stack.enter_context(closing(build_env(config, "eval", run.path, warn=warn)))
         trainer = Trainer(config, run, env, eval_env, self._console, self._clock)
         trainer.restore()
         run.write_spec(env.spec)
-        run.write_config(config.to_dict())
+        run.write_config(self._config.to_dict())
         run.update_record(status="running", steps=trainer.steps, horizon=trainer.horizon, error=None)
         run.error_file.unlink(missing_ok=True)
         return trainer

@@ -111,7 +111,8 @@ class Trainer:
             if finished or stop():
                 self._save()
                 return finished
-            if self._due.checkpoint.due(steps) or seconds >= self._next_save_time:
+            due = self._due.checkpoint.due(steps) or seconds >= self._next_save_time
+            if due or self.interaction.save_requested:
                 self._save()
             self._approach_goal({f"train/{name}": values for name, values in self.interaction.turn().items()})
 

@@ -1,0 +1,1 @@
+"""A simulation of the two-racket Tennis task of Unity ML-Agents."""

@@ -2,31 +2,41 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from orchestrator.store.atomic import replacing
+from orchestrator.training.goal import Goal
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Rows = Sequence[Mapping[str, float]]
 
 _TEXT_HEIGHT, _TEXT_WIDTH = 8, 50
 
 
-def _series(rows: Rows, metric: str) -> tuple[list[float], list[float]]:
+def _series(rows: Rows, metric: str, over: str = "step") -> tuple[list[float], list[float]]:
     known = [row for row in rows if metric in row]
-    return [row["step"] for row in known], [row[metric] for row in known]
+    return [row[over] for row in known], [row[metric] for row in known]
 
 
 def save_curve(
-    path: Path, rows: Rows, teams: Iterable[str], baseline: Mapping[str, float], title: str
+    path: Path, rows: Rows, teams: Iterable[str], baseline: Mapping[str, float], title: str, goal: Goal
 ) -> None:
+    """A panel for each team's return, below one for the metric that the run stops on, if any."""
     from matplotlib.figure import Figure  # slow to import, and needed only at the end
     from matplotlib.ticker import EngFormatter
 
     teams = list(teams)
-    figure = Figure(figsize=(6.4, 1 + 3 * len(teams)), layout="constrained")
+    count = len(teams) + bool(goal.values)
+    figure = Figure(figsize=(6.4, 1 + 3 * count), layout="constrained")
     figure.suptitle(title, parse_math=False)
-    for axes, team in zip(figure.subplots(len(teams), squeeze=False)[:, 0], teams, strict=True):
+    panels = figure.subplots(count, squeeze=False)[:, 0]
+    if goal.values:
+        _draw_goal(panels[0], goal, rows)
+    for axes, team in zip(panels[-len(teams) :], teams, strict=True):
         axes.plot(*_series(rows, f"train/return/{team}"), color="tab:blue", alpha=0.35, label="training")
         evaluation = _series(rows, f"eval/return/{team}")
         if evaluation[0]:
@@ -35,11 +45,30 @@ def save_curve(
             axes.axhline(random, color="grey", linestyle="--", label="random play")
         axes.set_xlabel("steps")
         axes.set_ylabel("return per agent" + (f", team {team}" if len(teams) > 1 else ""), parse_math=False)
+        axes.legend()
+    for axes in panels:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
-        axes.legend()
     with replacing(path) as temporary:
         figure.savefig(temporary, format="png", dpi=120)
+
+
+def _draw_goal(axes: "Axes", goal: Goal, rows: Rows) -> None:
+    places, values, window = np.array(goal.places), np.array(goal.values), goal.window
+    name, unit = goal.settings.metric.partition("/")[2], "episode" if goal.from_training else "evaluation"
+    style = {"linestyle": "", "markersize": 3, "alpha": 0.35} if goal.from_training else {}
+    axes.plot(places, values, color="tab:blue", marker=".", label=f"each {unit}", **style)
+    if 1 < window <= len(values):
+        sums = np.concatenate([[0], values.cumsum()])
+        means = (sums[window:] - sums[:-window]) / window
+        axes.plot(places[window - 1 :], means, color="tab:orange", label=f"mean of {window:,}")
+    if goal.from_training and (tests := _series(rows, f"eval/{name}", over="train/episodes"))[0]:
+        axes.plot(*tests, color="tab:green", marker="D", markersize=4, linestyle="", label="evaluation")
+    axes.axhline(goal.settings.threshold or 0, color="grey", linestyle="--", label="goal")
+    axes.set_xlabel("episodes" if goal.from_training else "steps")
+    axes.set_ylabel(name, parse_math=False)
+    # Looking for the emptiest corner is slow among many points.
+    axes.legend(loc="upper left" if goal.settings.mode == "max" else "upper right")
 
 
 def text_curve(rows: Rows, metric: str) -> list[str]:

@@ -54,7 +54,7 @@ class EpisodeTracker:
         self._spec = spec
         self._returns = np.zeros((worlds, len(spec.agents)))
         self._took_part = np.zeros((worlds, len(spec.agents)), dtype=bool)
-        self._lengths = np.zeros(worlds, dtype=np.int64)
+        self.lengths = np.zeros(worlds, dtype=np.int64)
         self._totals: dict[str, Array] = {}
         self._counts: dict[str, Array] = {}
 
@@ -62,7 +62,7 @@ class EpisodeTracker:
         for group, columns in self._spec.columns.items():
             self._returns[:, columns] += step.rewards[group]
             self._took_part[:, columns] |= before.groups[group].present
-        self._lengths += 1
+        self.lengths += 1
         for name, values in step.stats.items():
             if name not in self._totals:
                 self._totals[name], self._counts[name] = np.zeros(values.shape), np.zeros(values.shape)
@@ -85,7 +85,7 @@ class EpisodeTracker:
         episodes |= {f"return/{team}": _mean_of_known(own) for team, own in by_team.items()}
         episodes |= {f"team_return/{team}": np.nansum(own, axis=1) for team, own in by_team.items()}
         episodes |= {f"agent_return/{agent}": returns[:, i] for i, agent in enumerate(self._spec.agents)}
-        episodes["length"] = self._lengths[worlds].astype(np.float64)
+        episodes["length"] = self.lengths[worlds].astype(np.float64)
         for name, totals in self._totals.items():
             counts = self._counts[name][worlds]
             divisor = counts if self._spec.stats.get(name, "mean") == "mean" else counts > 0
@@ -94,7 +94,7 @@ class EpisodeTracker:
         for running in (
             self._returns,
             self._took_part,
-            self._lengths,
+            self.lengths,
             *self._totals.values(),
             *self._counts.values(),
         ):
@@ -105,13 +105,13 @@ class EpisodeTracker:
         return {
             "returns": self._returns,
             "took_part": self._took_part,
-            "lengths": self._lengths,
+            "lengths": self.lengths,
             "totals": self._totals,
             "counts": self._counts,
         }
 
     def load_state_dict(self, state: Tree) -> None:
-        self._returns, self._took_part, self._lengths = state["returns"], state["took_part"], state["lengths"]
+        self._returns, self._took_part, self.lengths = state["returns"], state["took_part"], state["lengths"]
         self._totals, self._counts = state["totals"], state["counts"]
 
 

@@ -6,6 +6,7 @@ from dataclasses import fields
 
 from orchestrator.contracts.environment import Actions, Environment, Observation, View
 from orchestrator.contracts.learner import Learner, Tree
+from orchestrator.contracts.spec import Array
 from orchestrator.store.episode_table import EpisodeTable
 from orchestrator.training.episodes import Episodes, EpisodeTracker, Means
 from orchestrator.training.randomness import derive_seed
@@ -26,6 +27,11 @@ class Interaction:
         self._view = self.env.reset(derive_seed(self._seed, "reset", self.steps))
         self._tracker = EpisodeTracker(self.env.spec, self.env.worlds)
         self._joiner = DecisionJoiner(self.env.spec)
+
+    @property
+    def ages(self) -> Array:
+        """The length so far of each world's episode."""
+        return self._tracker.lengths
 
     def turn(self) -> Episodes:
         """Every world takes one step, and every learner learns from it. Gives the episodes that ended."""

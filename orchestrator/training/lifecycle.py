@@ -102,7 +102,7 @@ class Lifecycle:
         baseline = trainer.random_baseline(self._stop) if finished else {}
         if finished:
             rows = read_metrics(run.metrics_file)
-            save_curve(run.curve_file, rows, trainer.spec.teams, baseline, self._title(trainer))
+            save_curve(run.curve_file, rows, trainer.spec.teams, baseline, self._title(trainer), trainer.goal)
             loggers.media(trainer.steps, "curve", run.curve_file)
         outcome: dict[str, Any] = {
             "steps": trainer.steps,
@@ -115,7 +115,7 @@ class Lifecycle:
         }
         run.update_record(status=status, **outcome)
         if finished:
-            self._console.say(finished_text(run, outcome, trainer.interaction.env))
+            self._console.say(finished_text(run, outcome, trainer.interaction.env, self._config.stop))
         elif self._stop.pruned:
             self._console.say(f"The search pruned this run at step {trainer.steps:,}.")
         else:

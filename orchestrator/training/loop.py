@@ -1,7 +1,7 @@
 """The training loop: take turns, and between them log, evaluate and save as each falls due."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from orchestrator.config.schema import RunConfig
@@ -18,7 +18,7 @@ from orchestrator.training.console import RunConsole
 from orchestrator.training.episodes import deciding_metric
 from orchestrator.training.evaluation import EvaluationStopped, evaluation_seed, play, summarise
 from orchestrator.training.events import Events
-from orchestrator.training.goal import Goal
+from orchestrator.training.goal import Goal, Moment
 from orchestrator.training.interaction import Interaction
 from orchestrator.training.loggers import Loggers
 from orchestrator.training.randomness import global_streams, restore_global_streams
@@ -114,11 +114,11 @@ class Trainer:
             due = self._due.checkpoint.due(steps) or seconds >= self._next_save_time
             if due or self.interaction.save_requested:
                 self._save()
-            self._approach_goal({f"train/{name}": values for name, values in self.interaction.turn().items()})
+            if ended := self.interaction.turn():
+                self.goal.add_episodes(ended, self.interaction.ages, self._now())
 
-    def _approach_goal(self, values: Mapping[str, Iterable[float]]) -> None:
-        if self.goal.metric and self.goal.metric in values:
-            self.goal.add(values[self.goal.metric], self.steps, self.interaction.episodes, self.clock())
+    def _now(self) -> Moment:
+        return Moment(self.steps, self.interaction.episodes, self.clock())
 
     def random_baseline(self, stop: StopRequest) -> dict[str, float]:
         """What uniformly random play scores on the episodes of the evaluations."""
@@ -133,7 +133,7 @@ class Trainer:
         if self._eval_env and (self._due.eval.due(steps) or (final and self._due.eval.last != steps)):
             values = self._evaluate(stop)
             self._due.eval.last = steps
-            self._approach_goal({name: [value] for name, value in values.items()})
+            self.goal.add_evaluation(values, self._now())
         if values or self._due.log.due(steps) or (final and self._due.log.last != steps):
             values |= self.interaction.drain_metrics()
             self._due.log.last = steps

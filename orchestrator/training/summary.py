@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from orchestrator.config.schema import StopSettings
 from orchestrator.contracts.environment import Environment
 from orchestrator.contracts.spec import EnvSpec
 from orchestrator.store.metrics import read_metrics
@@ -17,7 +18,7 @@ def headline_metrics(spec: EnvSpec) -> list[str]:
     return [*returns, *spec.stats]
 
 
-def finished_text(run: RunDir, record: Mapping[str, Any], env: Environment) -> str:
+def finished_text(run: RunDir, record: Mapping[str, Any], env: Environment, stop: StopSettings) -> str:
     spec, has_pictures = env.spec, type(env).render is not Environment.render
     metrics, baseline = record["metrics"], record["random_baseline"]
     source = "eval" if "eval/return" in metrics else "train"
@@ -32,13 +33,16 @@ def finished_text(run: RunDir, record: Mapping[str, Any], env: Environment) -> s
             random = f"  {baseline[name]:10.2f}" if name in baseline else ""
             lines.append(f"  {name:{width}}  {metrics[name]:10.2f}{random}")
         lines.append("")
-    longer = f"train.steps={2 * max(1, record['steps'])}"
+    longer = [f"train.steps={2 * max(1, record['steps'])}"]
     if goal := record["goal"]:
+        longer.append("stop.threshold=null")
         lines.append(
-            f"Goal:   the mean of the last {goal['window']} values of {goal['metric']} "
+            f"Goal:   the mean of {goal['window']} consecutive values of {goal['metric']} "
             f"reached {goal['mean']:.4g} at step {goal['step']:,}, "
             f"after {goal['episodes']:,} episodes and {duration(goal['seconds'])}"
         )
+    elif stop.threshold is not None:
+        lines.append(f"Goal:   the budget ran out before {stop.metric} reached {stop.threshold:g}")
     if best := record["best"]:
         lines.append(f"Best:   {best['metric']} {best['score']:.2f} at step {best['step']:,}")
     return "\n".join(
@@ -50,7 +54,7 @@ def finished_text(run: RunDir, record: Mapping[str, Any], env: Environment) -> s
             "Next:",
             *([f"  {command('render', run.path)}"] if has_pictures else []),
             f"  {command('eval', run.path, '--episodes', '1000')}",
-            f"  {command('resume', run.path, longer)}",
+            f"  {command('resume', run.path, *longer)}",
             f"  {command('list')}",
         ]
     )

@@ -12,9 +12,10 @@ from orchestrator.blocks.episode_replay import EpisodeBatch, EpisodeReplay
 from orchestrator.blocks.images import ImageEncoder
 from orchestrator.blocks.networks import StackedMLP, load_weights
 from orchestrator.blocks.normaliser import RunningNormaliser
-from orchestrator.blocks.off_policy import ActionNoise, UpdateSchedule
+from orchestrator.blocks.off_policy import ActionNoise, UpdateSchedule, other_teams_next_actions, team_alone
 from orchestrator.blocks.optimiser import Optimiser, Target, linear_schedule
 from orchestrator.blocks.plugged_network import PluggedNetwork
+from orchestrator.blocks.recurrent import StackedGRU
 from orchestrator.blocks.replay import Replay
 from orchestrator.blocks.transition_replay import TransitionBatch, TransitionReplay
 from orchestrator.random_policy import RandomPolicy
@@ -35,6 +36,7 @@ __all__ = [
     "Replay",
     "RunningNormaliser",
     "SavedPolicy",
+    "StackedGRU",
     "StackedMLP",
     "Target",
     "TransitionBatch",
@@ -46,4 +48,6 @@ __all__ = [
     "linear_schedule",
     "load_weights",
     "masked_mean",
+    "other_teams_next_actions",
+    "team_alone",
 ]

@@ -34,11 +34,14 @@ class ActionDistribution:
         branches = [logits] if len(space.branches) == 1 else logits.split_with_sizes(space.branches)
         self._log_chances = [branch.log_softmax(0) for branch in branches]
 
-    def sample(self) -> Tensor:
+    def _noisy_scores(self) -> list[Tensor]:
         """The largest of the logits plus Gumbel noise is a draw from their softmax."""
-        scores = [
+        return [
             own - torch.rand_like(own).clamp_(min=1e-20).log_().neg_().log_() for own in self._log_chances
         ]
+
+    def sample(self) -> Tensor:
+        scores = self._noisy_scores()
         if not self._space.continuous:
             return self._draw(scores, self._mean)
         return self._draw(scores, self._mean + self._log_std.exp() * torch.randn_like(self._mean))
@@ -49,6 +52,19 @@ class ActionDistribution:
     @staticmethod
     def _draw(scores: list[Tensor], values: Tensor) -> Tensor:
         return torch.cat([*(own.max(0).indices.unsqueeze(-1) for own in scores), values], dim=-1)
+
+    def chances(self) -> Tensor:
+        """`[..., choices]`: each branch's probabilities, side by side."""
+        return torch.cat(self._log_chances).exp().movedim(0, -1)
+
+    @torch.no_grad()
+    def sample_one_hot(self) -> Tensor:
+        """`[..., choices]`: a draw of the branches alone, laid out as `chances` are."""
+        drawn = [
+            torch.zeros_like(own).scatter_(0, own.max(0, keepdim=True).indices, 1.0)
+            for own in self._noisy_scores()
+        ]
+        return torch.cat(drawn).movedim(0, -1)
 
     def log_prob(self, draws: Tensor) -> Tensor:
         terms = [

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from orchestrator.blocks.actions import ActionCodec
-from orchestrator.blocks.batches import ObservationBatch
+from orchestrator.blocks.batches import ObservationBatch, joined
 from orchestrator.blocks.replay import Replay
 from orchestrator.blocks.transition_replay import _DEFAULT_BYTES, _DEFAULT_ROWS, TransitionBatch
 from orchestrator.contracts.learner import LearnerContext, Transition, Tree
@@ -48,6 +48,31 @@ class EpisodeBatch:
             )
         actions = {name: batch.actions[name][None] for name in seen}
         return cls(seen, None, actions, batch.acted[None], batch.rewards[None], batch.continues[None])
+
+    def as_transitions(self) -> TransitionBatch:
+        """Every step as a row, time by time, for the team alone. Nobody acts in the rows that pad."""
+
+        def seen_at(times: slice) -> tuple[dict[str, ObservationBatch], Tensor]:
+            seen = {
+                name: ObservationBatch(
+                    own.values[times].flatten(0, 1),
+                    own.acts[times].flatten(0, 1),
+                    None if own.masks is None else own.masks[times].flatten(0, 1),
+                )
+                for name, own in self.seen.items()
+            }
+            if self.state is None:
+                return seen, joined(own.values for own in seen.values())
+            return seen, self.state[times].flatten(0, 1)
+
+        (before, state), (after, next_state) = seen_at(slice(None, -1)), seen_at(slice(1, None))
+        actions = {name: own.flatten(0, 1) for name, own in self.actions.items()}
+        acted, rewards, continues = (own.flatten(0, 1) for own in (self.acted, self.rewards, self.continues))
+        # An episode's closing observation also stands before the first row that pads it.
+        sizes = [own.acts.shape[1] for own in before.values()]
+        for own, acts in zip(before.values(), acted.split_with_sizes(sizes, 1), strict=True):
+            own.acts = acts
+        return TransitionBatch(before, after, state, next_state, actions, {}, acted, rewards, continues)
 
 
 class _Rows(Replay):

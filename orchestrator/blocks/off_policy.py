@@ -1,12 +1,14 @@
-"""When an off-policy learner updates, and how it explores."""
+"""When an off-policy learner updates, how it explores, and what it makes of other teams."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from orchestrator.blocks.optimiser import linear_schedule
 from orchestrator.blocks.replay import Replay
+from orchestrator.blocks.transition_replay import TransitionBatch
 from orchestrator.contracts.learner import LearnerContext, Transition, Tree
 
 
@@ -71,3 +73,18 @@ class ActionNoise:
     def load_state_dict(self, state: Tree) -> None:
         for name, values in self._values.items():
             values.copy_(torch.as_tensor(state[name]))
+
+
+def team_alone(context: LearnerContext, with_state: bool = True) -> LearnerContext:
+    """The context without the other teams, for a replay that is to store nothing of them."""
+    state_size = context.spec.state_size if with_state else None
+    return replace(context, spec=replace(context.spec, groups=context.groups, state_size=state_size))
+
+
+def other_teams_next_actions(context: LearnerContext, batch: TransitionBatch) -> dict[str, Tensor]:
+    """By group: each team's `target_actions`, or else what it really did next. Zero for absent agents."""
+    actions = dict(batch.next_actions)
+    for team, learner in context.learners.items():
+        if team != context.team:
+            actions |= learner.target_actions(batch.after) or {}
+    return {name: own * batch.after[name].acts.unsqueeze(2) for name, own in actions.items()}

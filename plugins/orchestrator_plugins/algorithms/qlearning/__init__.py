@@ -1,0 +1,1 @@
+"""Deep Q-learning for teams: each agent by itself, or under one mixer."""

@@ -1,0 +1,128 @@
+"""Each agent's values of its own actions, and the mixers that make a team's value of them."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import elu
+
+from orchestrator import Group, PolicyContext
+from orchestrator.blocks import EpisodeBatch, ObservationBatch, PluggedNetwork, StackedGRU, StackedMLP, joined
+from orchestrator_plugins.algorithms.qlearning.plugin import IqlOptions, QmixOptions, QOptions
+
+Seen = Mapping[str, ObservationBatch]
+
+
+class GroupValues(nn.Module):
+    """`[row, agent, choices]`. A memory, if there is one, reads the first hidden layer and widens it."""
+
+    def __init__(self, options: QOptions, group: Group) -> None:
+        super().__init__()
+        sets = [0] * group.size if options.share_weights else range(group.size)
+        self.front, self.gru = nn.Sequential(), None
+        inputs, hidden = group.observation_size, options.hidden
+        if options.network:
+            self.front.append(
+                plugged := PluggedNetwork(options.network, options.network_options, group, sets)
+            )
+            inputs = plugged.outputs
+        if options.recurrent:
+            self.front.extend([StackedMLP([inputs, hidden[0]], sets), nn.ReLU()])
+            self.gru = StackedGRU(hidden[0], sets)
+            inputs, hidden = 2 * hidden[0], hidden[1:]
+        self.head = StackedMLP([inputs, *hidden, group.actions.choices], sets)
+
+    def forward(
+        self, seen: ObservationBatch, memory: Tensor | None = None, ended: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The values, and the memory after each row. With a memory, rows are as `StackedGRU` takes them."""
+        features = self.front(seen.values)
+        if self.gru is None:
+            return self.head(features), None
+        memories = self.gru(
+            features, memory, seen.acts, torch.zeros_like(seen.acts) if ended is None else ended
+        )
+        return self.head(torch.cat([features, memories], dim=2)), memories
+
+
+class TeamValues(nn.Module):
+    def __init__(self, options: QOptions, context: PolicyContext) -> None:
+        super().__init__()
+        self._sizes = {group.name: group.size for group in context.groups}
+        self._memory_width = options.hidden[0] if options.recurrent else 0
+        self.networks = nn.ModuleList(GroupValues(options, group) for group in context.groups)
+
+    def forward(self, seen: Seen) -> dict[str, Tensor]:
+        """For agents without a memory."""
+        return {name: own(seen[name])[0] for name, own in zip(self._sizes, self.networks, strict=True)}
+
+    def step(self, seen: Seen, memory: dict[str, Tensor]) -> dict[str, Tensor]:
+        """One moment of play, which moves each group's `memory` on. A missing one is blank."""
+        if not self._memory_width:
+            return self.forward(seen)
+        values = {}
+        for name, network in zip(self._sizes, self.networks, strict=True):
+            before = memory[name] if name in memory else self._blank(seen[name].acts)
+            values[name], memory[name] = network(seen[name], before)
+        return values
+
+    def over_episodes(self, batch: EpisodeBatch) -> dict[str, Tensor]:
+        """`[time, episode, agent, choices]` at all times of `batch.seen`."""
+        ended = 1 - torch.cat([batch.continues, torch.zeros_like(batch.continues[:1])]).flatten(0, 1)
+        by_group = zip(
+            self._sizes, self.networks, ended.split_with_sizes([*self._sizes.values()], 1), strict=True
+        )
+        values = {}
+        for name, network, own_ended in by_group:
+            seen = batch.seen[name]
+            rows = ObservationBatch(seen.values.flatten(0, 1), seen.acts.flatten(0, 1))
+            values[name] = network(rows, self._blank(seen.acts[0]), own_ended)[0].unflatten(
+                0, seen.acts.shape[:2]
+            )
+        return values
+
+    def _blank(self, acts: Tensor) -> Tensor:
+        return acts.new_zeros((*acts.shape, self._memory_width))
+
+
+class Mixer(nn.Module):
+    """Maps the agents' values `[row, agent]` to the team's, `[row, 1]`. This one, VDN's, adds them up."""
+
+    def forward(self, values: Tensor, seen: Seen, state: Tensor) -> Tensor:
+        return values.sum(1, keepdim=True)
+
+
+class MonotonicMixer(Mixer):
+    """QMIX's: a perceptron whose weights are made from the state, and are never negative.
+
+    The team's value so never falls when an agent's rises, and each agent's best action is the team's best.
+    """
+
+    def __init__(self, options: QmixOptions, context: PolicyContext) -> None:
+        super().__init__()
+        agents, width = sum(group.size for group in context.groups), options.mixer_width
+        self._has_state = bool(context.spec.state_size)
+        inputs = context.spec.state_size or sum(g.size * g.observation_size for g in context.groups)
+        self._pieces = [agents * width, width, width, 1]
+        self.hypernetwork = StackedMLP([inputs, *options.mixer_hidden, sum(self._pieces)], [0])
+
+    def forward(self, values: Tensor, seen: Seen, state: Tensor) -> Tensor:
+        if not self._has_state:  # what an absent agent observes may be anything
+            state = joined(own.values * own.acts.unsqueeze(2) for own in seen.values())
+        made: Tensor = self.hypernetwork(state.unsqueeze(1)).squeeze(1)
+        first, first_bias, second, second_bias = made.split_with_sizes(self._pieces, 1)
+        hidden = elu((values.unsqueeze(2) * first.abs().view(*values.shape, -1)).sum(1) + first_bias)
+        return (hidden * second.abs()).mean(1, keepdim=True) + second_bias
+
+
+class Networks(nn.Module):
+    """All that is learnt. Independent learners have no mixer."""
+
+    def __init__(self, options: QOptions, context: PolicyContext, agents: TeamValues) -> None:
+        super().__init__()
+        self.agents = agents
+        self.mixer: Mixer | None = None
+        if isinstance(options, QmixOptions):
+            self.mixer = MonotonicMixer(options, context)
+        elif not isinstance(options, IqlOptions):
+            self.mixer = Mixer()

@@ -1,0 +1,1 @@
+"""Soft actor-critic for teams, with centralised or independent critics."""

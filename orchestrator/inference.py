@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -126,14 +126,20 @@ class SavedPlay:
 
 @contextmanager
 def saved_play(
-    run_dir: str | Path, checkpoint: str, overrides: Sequence[str], render: bool = False
+    run_dir: str | Path,
+    checkpoint: str,
+    overrides: Sequence[str],
+    render: bool = False,
+    seed: int | None = None,
 ) -> Iterator[SavedPlay]:
+    """`seed` takes the place of the run's, for simulators that take one only at start-up."""
     run = RunDir.open(run_dir)
     with explaining_missing_plugins(run):
         config = amend_for_play(run.config(), overrides)
     require_device(config.device)
     saved = run.checkpoints.load_policy(checkpoint)
-    with torch_threads(config.threads), closing(build_env(config, "eval", None, render)) as env:
+    seeded = config if seed is None else replace(config, seed=seed)
+    with torch_threads(config.threads), closing(build_env(seeded, "eval", None, render)) as env:
         for team, groups in env.spec.teams.items():
             require_same_spaces(config.algo_of(team).plugin, run.spec().teams.get(team, ()), groups)
         algorithms = {team: config.algo_of(team) for team in env.spec.teams}
@@ -150,7 +156,7 @@ def evaluate_run(
     record: Path | None = None,
 ) -> tuple[int, Episodes]:
     """The policy's training step and its episodes, whose every step goes to the file `record`."""
-    with saved_play(run_dir, checkpoint, overrides) as saved:
+    with saved_play(run_dir, checkpoint, overrides, seed=seed) as saved:
         if record is None:
             return saved.step, saved.play(seed)
         with draft_of(record) as draft:

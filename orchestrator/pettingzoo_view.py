@@ -20,7 +20,8 @@ from orchestrator.registry import load_factory
 def parallel_env(name: str, **options: Any) -> "SingleWorld":
     """The environment `env=NAME`, with its options, as a PettingZoo ParallelEnv."""
     choice = Choice.named(EnvPlugin, name, options, "env")
-    env = load_factory(choice.plugin, choice.plugin.factory)(choice.options, EnvContext(worlds=1))
+    context = EnvContext(worlds=1, needs_synchronous=True)
+    env = load_factory(choice.plugin, choice.plugin.factory)(choice.options, context)
     if env.worlds != 1 or not env.spec.synchronous:
         env.close()
         raise UserError(f"env={name} cannot be a ParallelEnv, which is one world whose agents act together.")

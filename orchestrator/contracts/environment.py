@@ -5,7 +5,7 @@ Arrays change hands: neither side writes to an array after it has passed it to t
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from orchestrator.contracts.spec import Array, EnvSpec
+from orchestrator.contracts.spec import Array, EnvSpec, Reduction
 from orchestrator.errors import UserError
 
 
@@ -75,7 +75,7 @@ class Step:
     truncated: Mapping[str, Array]
     """bool `[world, agent]` by group: the agent's episode was cut short in this step."""
     episode_over: Array
-    """bool `[world]`"""
+    """bool `[world]`. It ends every agent's episode, but where they are not synchronous one may play on."""
     final: View | None = None
     """The view before any world or slot restarted, in which truncated agents are still present.
 
@@ -86,6 +86,9 @@ class Step:
     """`[world]`, or `[world, agent]` over all agents of the spec; NaN where there is no value."""
     save: bool = False
     """Whether the simulator asks for a checkpoint after this step."""
+    measures: Sequence[tuple[str, float, Reduction]] = ()
+    """Finite values that belong to no world's episode: a name, a value, and how the values of one row of
+    metrics, or of one evaluation, become one. Declare `more_stats`."""
 
     @classmethod
     def of(
@@ -131,7 +134,9 @@ class EnvContext:
     render: bool = False
     """Whether `render` will be called, for simulators that must know beforehand."""
     warn: Callable[[str], None] = _warn
-    """Shows the user a warning, which a training run also logs."""
+    """Shows the user a warning. A training run also logs it, and shows the same text only once."""
+    needs_synchronous: bool = False
+    """Whether a chosen algorithm needs a synchronous spec, for simulators that can give either kind."""
 
 
 class Environment(ABC):
@@ -165,6 +170,13 @@ class Environment(ABC):
         """A picture, uint8 `[height, width, 3]`, of the first world or of one world's compact state.
 
         None if the environment has no pictures.
+        """
+        return None
+
+    def render_attention(self, compact: Array | None, lines: Array) -> Array | None:
+        """The picture of `render` with lines of attention, or None if it cannot draw them.
+
+        `lines` is `[line, 4]`: an agent's place in `spec.agents`, an entity's x and y from it, the weight.
         """
         return None
 

@@ -13,7 +13,7 @@ def check_endings(played: Recording) -> None:
     first_lengths: dict[int, int] = {}
     later_lengths: list[int] = []
     for before, step in zip(played.views, played.steps, strict=False):
-        _check_flags(before, step)
+        _check_flags(before, step, played.spec.synchronous)
         lengths += 1
         require(
             limit is None or step.episode_over[lengths >= limit].all(),
@@ -38,10 +38,10 @@ def check_endings(played: Recording) -> None:
         _check_final_is_no_start(played, group.name)
 
 
-def _check_flags(before: View, step: Step) -> None:
+def _check_flags(before: View, step: Step, synchronous: bool) -> None:
     for name, seen in before.groups.items():
         ended = step.terminated[name] | step.truncated[name]
-        leaves = step.episode_over[:, None] | ~step.view.groups[name].present
+        leaves = (step.episode_over[:, None] & synchronous) | ~step.view.groups[name].present
         require(
             ended[seen.present & leaves].all(),
             f"an agent of {name!r} left, or its episode was over, with neither terminated nor truncated set. "

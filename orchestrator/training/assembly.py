@@ -8,6 +8,7 @@ from orchestrator.compatibility import require_fit
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.environment import EnvContext, Environment
 from orchestrator.contracts.learner import Learner, LearnerContext, Policy, PolicyContext
+from orchestrator.contracts.plugin import Trait
 from orchestrator.contracts.spec import EnvSpec
 from orchestrator.errors import UserError, suggest
 from orchestrator.machine import MemoryBudget
@@ -27,7 +28,9 @@ def build_env(
 ) -> Environment:
     worlds = config.train.worlds if purpose == "train" else min(config.eval.worlds, config.eval.episodes)
     seed = derive_seed(config.seed, "env", purpose)
-    context = EnvContext(worlds, seed, purpose, run_dir, config.device, render, warn)
+    algorithms = [config.algo, *map(config.algo_of, config.teams)]
+    synchronous = any(Trait.ASYNCHRONOUS not in algo.plugin.handles for algo in algorithms)
+    context = EnvContext(worlds, seed, purpose, run_dir, config.device, render, warn, synchronous)
     return load_factory(config.env.plugin, config.env.plugin.factory)(config.env.options, context)
 
 

@@ -1,13 +1,13 @@
 """Turns steps into episodes, and episodes into the named return conventions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.environment import Step, View
 from orchestrator.contracts.learner import Tree
-from orchestrator.contracts.spec import Array, EnvSpec
+from orchestrator.contracts.spec import Array, EnvSpec, Reduction
 from orchestrator.errors import UserError, suggest
 
 Episodes = dict[str, Array]
@@ -130,6 +130,12 @@ class Means:
         for name, values in episodes.items():
             known = values[~np.isnan(values)]
             self.add(f"{prefix}/{name}", float(known.sum()), len(known))
+
+    def add_measures(self, prefix: str, measures: Iterable[tuple[str, float, Reduction]]) -> None:
+        for name, value, reduction in measures:
+            total, count = self.sums.get(prefix + name, (0.0, 0))
+            kept = 0.0 if reduction == "last" else total
+            self.sums[prefix + name] = [kept + float(value), count + 1 if reduction == "mean" else 1]
 
     def values(self) -> dict[str, float]:
         return {name: total / count for name, (total, count) in self.sums.items() if count}

@@ -10,12 +10,9 @@ from orchestrator.config.schema import EvalSettings
 from orchestrator.contracts.environment import Actions, Environment, Step, View
 from orchestrator.contracts.learner import Policy
 from orchestrator.contracts.spec import Array
+from orchestrator.errors import Stopped
 from orchestrator.training.episodes import Episodes, EpisodeTracker, Means
 from orchestrator.training.randomness import derive_seed, seeded_global_streams
-
-
-class EvaluationStopped(Exception):
-    pass
 
 
 class Watcher(Protocol):
@@ -45,16 +42,16 @@ def play(
 
     Short episodes then weigh no more than long ones, and start states do not depend on the policies.
     `at_once` counts only that many worlds, for an environment that has more than were asked for.
+    A name in `Step.measures` gets one value for all the play, which stands with the first episode.
     """
-    rounds, worlds = [], at_once or env.worlds
+    rounds, worlds, measures = [], at_once or env.worlds, Means()
     with seeded_global_streams(seed, device):
         for index in range(math.ceil(settings.episodes / worlds)):
             wanted = min(worlds, settings.episodes - index * worlds)
-            rounds.append(
-                _play_round(
-                    env, policies, wanted, settings.max_steps, derive_seed(seed, index), stop, watcher
-                )
-            )
+            cap, own_seed = settings.max_steps, derive_seed(seed, index)
+            rounds.append(_play_round(env, policies, wanted, cap, own_seed, stop, watcher, measures))
+    for name, value in measures.values().items():
+        rounds[0][name] = np.append(value, np.full(len(rounds[0]["length"]) - 1, np.nan))
     names = dict.fromkeys(name for episodes in rounds for name in episodes)
     return {
         name: np.concatenate([each.get(name, np.full_like(each["length"], np.nan)) for each in rounds])
@@ -70,6 +67,7 @@ def _play_round(
     seed: int,
     stop: Callable[[], bool],
     watcher: Watcher | None,
+    measures: Means,
 ) -> Episodes:
     view = env.reset(seed)
     for team, policy in policies.items():
@@ -81,12 +79,13 @@ def _play_round(
         watcher.begin(view, wanted)
     for length in range(1, cap + 1):
         if stop():
-            raise EvaluationStopped
+            raise Stopped
         actions: dict[str, Actions] = {}
         for policy in policies.values():
             actions |= policy.act(view)
         step = env.step(actions)
         tracker.add(view, step)
+        measures.add_measures("", step.measures)
         if watcher:
             watcher.step(view, actions, step, playing)
         view = step.view

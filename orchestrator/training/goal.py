@@ -11,7 +11,7 @@ import numpy as np
 
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.learner import Tree
-from orchestrator.contracts.spec import Array, EnvSpec
+from orchestrator.contracts.spec import Array, EnvSpec, Reduction
 from orchestrator.errors import UserError
 from orchestrator.training.episodes import Episodes, require_metric
 
@@ -48,6 +48,11 @@ class Goal:
     def add_evaluation(self, metrics: Mapping[str, float], now: Moment) -> None:
         if self.metric and self.metric in metrics:
             self._add([metrics[self.metric]], now.step, now)
+
+    def add_measures(self, measures: Iterable[tuple[str, float, Reduction]], now: Moment) -> None:
+        for name, value, _ in measures:
+            if self.metric == f"train/{name}":
+                self._add([float(value)], now.episodes, now)
 
     def add_episodes(self, ended: Episodes, ages: Array, now: Moment) -> None:
         """`ages` are the lengths of the worlds' running episodes: 0 where one of `ended` has just ended.

@@ -1,12 +1,12 @@
 """Environment and learners in exchange: one turn of the training loop, and all the state behind it."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 
 from orchestrator.contracts.environment import Actions, Environment, Observation, View
 from orchestrator.contracts.learner import Learner, Tree
-from orchestrator.contracts.spec import Array
+from orchestrator.contracts.spec import Array, Reduction
 from orchestrator.store.episode_table import EpisodeTable
 from orchestrator.training.episodes import Episodes, EpisodeTracker, Means
 from orchestrator.training.randomness import derive_seed
@@ -19,6 +19,8 @@ class Interaction:
         self.steps = self.episodes = 0
         self.table: EpisodeTable | None = None
         self.save_requested = False
+        self.measures: Sequence[tuple[str, float, Reduction]] = ()
+        """Those of the last step."""
         self._seed = seed
         self._means = Means()
         self._start_episodes()
@@ -40,7 +42,8 @@ class Interaction:
             actions |= learner.act(self._view)
         step = self.env.step(actions)
         self.steps += self.env.worlds
-        self.save_requested = step.save
+        self.save_requested, self.measures = step.save, step.measures
+        self._means.add_measures("train/", step.measures)
 
         transition = transition_of(self._view, actions, step, self.steps)
         if not self.env.spec.synchronous:

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from orchestrator.config.schema import RunConfig
@@ -63,7 +64,7 @@ class Lifecycle:
             raise RunInterrupted(self._stop.signal_number or 0, self._run.path)
 
     def _set_up(self, stack: ExitStack) -> Trainer:
-        config, run, warn = self._config, self._run, self._console.warn
+        config, run, warn = self._config, self._run, cache(self._console.warn)
         keep_freed_memory()
         env = stack.enter_context(closing(build_env(config, "train", run.path, warn=warn)))
         if run.has_spec() and run.spec().groups != env.spec.groups:
@@ -76,6 +77,11 @@ class Lifecycle:
             config = replace(config, eval=replace(config.eval, episodes=0))
         elif config.eval.episodes:
             eval_env = stack.enter_context(closing(build_env(config, "eval", run.path, warn=warn)))
+            if eval_env.spec.groups != env.spec.groups:
+                raise UserError(
+                    f"The {config.env.name} for evaluations has other agents or spaces than the one for "
+                    "training. Fix them by its options, or turn evaluation off with eval.episodes=0."
+                )
         trainer = Trainer(config, run, env, eval_env, self._console, self._clock)
         trainer.restore()
         run.write_spec(env.spec)

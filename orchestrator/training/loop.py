@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.environment import Environment
 from orchestrator.contracts.learner import Policy, PolicyContext, Tree
+from orchestrator.errors import Stopped
 from orchestrator.pictures.showcase import Showcase
 from orchestrator.random_policy import RandomPolicy
 from orchestrator.store.episode_table import EPISODES_FILE, EpisodeTable, drop_episodes_after
@@ -16,7 +17,7 @@ from orchestrator.store.trees import all_finite, copy_tree
 from orchestrator.training.assembly import build_learners, build_policies
 from orchestrator.training.console import RunConsole
 from orchestrator.training.episodes import deciding_metric
-from orchestrator.training.evaluation import EvaluationStopped, evaluation_seed, play, summarise
+from orchestrator.training.evaluation import evaluation_seed, play, summarise
 from orchestrator.training.events import Events
 from orchestrator.training.goal import Goal, Moment
 from orchestrator.training.interaction import Interaction
@@ -101,7 +102,7 @@ class Trainer:
             used = budget_used(self.config.train, steps, self.interaction.episodes, seconds)
             try:
                 self._report(loggers, stop, final=used >= 1 or bool(self.goal.reached))
-            except EvaluationStopped:
+            except Stopped:
                 self._save()  # the evaluation is still due, so a resume starts with it
                 return False
             finished = used >= 1 or bool(self.goal.reached)  # the evaluation may have reached the goal
@@ -116,6 +117,8 @@ class Trainer:
                 self._save()
             if ended := self.interaction.turn():
                 self.goal.add_episodes(ended, self.interaction.ages, self._now())
+            if self.interaction.measures:
+                self.goal.add_measures(self.interaction.measures, self._now())
 
     def _now(self) -> Moment:
         return Moment(self.steps, self.interaction.episodes, self.clock())
@@ -125,7 +128,7 @@ class Trainer:
         policies = {team: RandomPolicy(None, PolicyContext(self.spec, team)) for team in self.spec.teams}
         try:
             return self._play(policies, stop)
-        except EvaluationStopped:
+        except Stopped:
             return {}
 
     def _report(self, loggers: Loggers, stop: StopRequest, final: bool) -> None:

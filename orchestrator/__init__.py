@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.contracts.environment import Actions, EnvContext, Environment, Observation, Step, View
 from orchestrator.contracts.hooks import hookimpl
-from orchestrator.contracts.learner import Learner, LearnerContext, Policy, PolicyContext, Transition, Tree
+from orchestrator.contracts.learner import (
+    Learner,
+    LearnerContext,
+    Parent,
+    Policy,
+    PolicyContext,
+    Transition,
+    Tree,
+)
 from orchestrator.contracts.logger import Logger, RunInfo
 from orchestrator.contracts.options import option
 from orchestrator.contracts.parts import Entities, Part
@@ -57,6 +65,7 @@ __all__ = [
     "LoggerPlugin",
     "NetworkPlugin",
     "Observation",
+    "Parent",
     "Part",
     "Policy",
     "PolicyContext",

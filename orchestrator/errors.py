@@ -26,6 +26,10 @@ class RunInterrupted(KeyboardInterrupt):
         self.dir = run_dir
 
 
+class Stopped(Exception):
+    """An evaluation or a competition was asked to stop before its end."""
+
+
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
     """A sentence that names the nearest known word or, failing that, all of them."""
     choices = sorted(known)

@@ -76,6 +76,9 @@ class SavedPolicy(Policy):
     def act(self, view: View) -> Mapping[str, Actions]:
         return self._policy.act(view)
 
+    def attention(self, view: View) -> Mapping[str, Mapping[str, Array]]:
+        return self._policy.attention(view)
+
     def reset(self, seed: int) -> None:
         self._policy.reset(seed)
 

@@ -29,8 +29,34 @@
 
 - algo: att_maddpg
   settings:
-    algo: {<<: *maddpg, hidden: [32, 32], embedding: 16}
+    algo: &attending {<<: *maddpg, hidden: [32, 32], embedding: 16, nearest: null, spacing: false}
     train: {episodes: 100000, worlds: 25}
+
+# Their three curricula.
+- algo: att_maddpg
+  env: grassland
+  settings:
+    algo: *attending
+    train: {episodes: 100000, worlds: 25}
+    workflow:
+      epc: &epc {population: 9, top: 2, stages: 4, pairing: all, budget_shares: [1, 0.5], worlds: [25], test_episodes: 2000}
+
+- algo: att_maddpg
+  env: adversarial
+  settings:
+    env: {alpha: 1.0}
+    algo: *attending
+    train: {episodes: 50000, worlds: 25}
+    workflow:
+      epc: {<<: *epc, stages: 3, budget_shares: [1, 0.4]}
+
+- algo: att_maddpg
+  env: food_collect
+  settings:
+    algo: *attending
+    train: {episodes: 50000, worlds: 25}
+    workflow:
+      epc: {<<: *epc, population: 6, top: 3, budget_shares: [1, 0.4]}
 
 # Those of yjpark1/multiagent_rl (2018), with its prediction losses.
 - algo: bicnet

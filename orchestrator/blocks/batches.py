@@ -1,8 +1,8 @@
 """Observations as tensors."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -20,6 +20,8 @@ class ObservationBatch:
     """`[batch, agent]`: 1 where the agent acts, else 0."""
     masks: Tensor | None = None
     """bool `[batch, agent, choices]`"""
+    derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    """What networks have worked out from `values` without weights, kept for the next that needs it."""
 
     @classmethod
     def of(cls, seen: Observation, device: str) -> Self:

@@ -23,7 +23,8 @@ class StackedMLP(nn.Module):
         super().__init__()
         self._leak = leak
         self.sets = max(set_of_agent) + 1
-        self._one_set_each = list(set_of_agent) == list(range(self.sets))
+        # Where equally many neighbours use each set in turn, no weights need to be gathered.
+        self._in_blocks = list(set_of_agent) == sorted([*range(self.sets)] * (len(set_of_agent) // self.sets))
         self.register_buffer("set_of_agent", torch.tensor(list(set_of_agent)), persistent=False)
         self._layers = len(sizes) - 1
         for layer, (inputs, outputs) in enumerate(pairwise(sizes)):
@@ -36,10 +37,10 @@ class StackedMLP(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         shared = self.sets == 1
         arranged = inputs if shared else inputs.transpose(0, 1)
-        hidden = arranged.reshape(1 if shared else len(arranged), -1, inputs.shape[-1])
+        hidden = arranged.reshape(self.sets if self._in_blocks else len(arranged), -1, inputs.shape[-1])
         for layer in range(self._layers):
             weight, bias = getattr(self, f"weight{layer}"), getattr(self, f"bias{layer}")
-            if not shared and not self._one_set_each:
+            if not self._in_blocks:
                 weight, bias = weight[self.set_of_agent], bias[self.set_of_agent]
             if layer:
                 hidden = nn.functional.leaky_relu_(hidden, self._leak) if self._leak else hidden.relu_()

@@ -1,5 +1,6 @@
 """A team's replay of joint transitions."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -10,10 +11,11 @@ from orchestrator.blocks.actions import ActionCodec
 from orchestrator.blocks.batches import ObservationBatch, joined
 from orchestrator.blocks.replay import Replay
 from orchestrator.contracts.learner import LearnerContext, Transition, Tree
-from orchestrator.contracts.spec import Array
+from orchestrator.contracts.spec import Array, EnvSpec
 
 _DEFAULT_ROWS = 1_000_000
 _DEFAULT_BYTES = 10**9
+_WORTH_REMAKING = 4  # how many times smaller than the observations a compact state must be
 
 
 @dataclass(slots=True)
@@ -35,13 +37,29 @@ class TransitionBatch:
     """1 where the agent acted and was not terminated, so that its next value counts."""
 
 
+def _compact_shape(spec: EnvSpec) -> tuple[int, ...] | None:
+    observed = sum(group.size * group.observation_size for group in spec.groups)
+    if (
+        spec.synchronous
+        and spec.compact_shape
+        and _WORTH_REMAKING * math.prod(spec.compact_shape) <= observed
+    ):
+        return spec.compact_shape
+    return None
+
+
 class TransitionReplay:
     def __init__(self, context: LearnerContext, capacity: int | None) -> None:
-        """With no capacity, it holds a million transitions, or as many as fit in 1 GB."""
+        """With no capacity, it holds a million transitions, or as many as fit in 1 GB.
+
+        Where the environment's compact states are much smaller than its observations, it keeps those.
+        """
+        self._observe, self._device = context.observe, context.device
         self._spec, self._own = context.spec, context.groups
         self._others = [group for group in context.spec.groups if group.team != context.team]
         self._codecs = {group.name: ActionCodec(group.actions) for group in context.spec.groups}
         self._episode_went_on: Array | None = None
+        self._compact_shape = _compact_shape(context.spec)
         shapes = self._shapes()
         row_bytes = Replay.row_bytes(shapes)
         capacity = capacity or max(1, min(_DEFAULT_ROWS, _DEFAULT_BYTES // row_bytes))
@@ -54,6 +72,9 @@ class TransitionReplay:
         for when in ("before", "after"):
             if self._spec.state_size:
                 shapes[f"{when}/state"] = (self._spec.state_size,)
+            if self._compact_shape:
+                shapes[f"{when}/compact"] = self._compact_shape
+                continue
             for group in self._spec.groups:
                 shapes[f"{when}/values/{group.name}"] = (group.size, group.observation_size)
                 shapes[f"{when}/acts/{group.name}"] = (group.size,)
@@ -74,6 +95,8 @@ class TransitionReplay:
         for when, view in (("before", transition.before), ("after", transition.after)):
             if view.state is not None:
                 fields[f"{when}/state"] = view.state
+            if view.compact is not None:
+                fields[f"{when}/compact"] = view.compact
             for name, seen in view.groups.items():
                 fields[f"{when}/values/{name}"], fields[f"{when}/acts/{name}"] = seen.values, seen.acts
                 if seen.masks is not None:
@@ -111,6 +134,11 @@ class TransitionReplay:
         )
 
     def _observations(self, fields: Mapping[str, Tensor], when: str) -> dict[str, ObservationBatch]:
+        if self._compact_shape:
+            seen = self._observe(fields[f"{when}/compact"].cpu().numpy())
+            return {
+                group.name: ObservationBatch.of(seen[group.name], self._device) for group in self._spec.groups
+            }
         return {
             group.name: ObservationBatch(
                 fields[f"{when}/values/{group.name}"],

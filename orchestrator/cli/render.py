@@ -9,6 +9,7 @@ from pathlib import Path
 from orchestrator.cli.verbs import Parser, show
 from orchestrator.config.schema import MAX_FPS, MIN_FPS, RenderSettings
 from orchestrator.errors import UserError
+from orchestrator.pictures.attention import AttentionCamera
 from orchestrator.pictures.camera import Camera
 from orchestrator.pictures.files import claim_free_name, draft_of, named_file
 from orchestrator.pictures.replay import Recording
@@ -23,22 +24,28 @@ Film = Callable[[Screen], str]
 def main(arguments: list[str], started: float) -> None:
     given = _read(arguments)
     out = None if given.out is None else named_file(given.out, "--out", (".gif", ".mp4"))
+    filmed: list[AttentionCamera] = []
     source = Path(given.run).expanduser().absolute()
     if os.path.isfile(source) or (source.suffix == ".npz" and not os.path.isdir(source)):  # noqa: PTH112, PTH113
         name, film = source.stem, _recorded(source, given)
     else:
-        name, film = source.resolve().name, _played(given)
+        name, film = source.resolve().name, _played(given, filmed)
 
+    path = out or Path.cwd() / f"{file_name(name)}.gif"
     if given.display:
         with suppress(WindowClosed), closing(Window(name, given.fps)) as window:
             show(film(window))
-        return
-    path = out or Path.cwd() / f"{file_name(name)}.gif"
-    with draft_of(path) as draft:
-        with closing(video(draft, given.fps)) as screen:
-            show(film(screen))
-        path = draft.replace(out or claim_free_name(path))
-    show(f"Wrote {short_path(path)}: {screen.frames:,} frames, {byte_size(path.stat().st_size)}")
+    else:
+        with draft_of(path) as draft:
+            with closing(video(draft, given.fps)) as screen:
+                show(film(screen))
+            path = draft.replace(out or claim_free_name(path))
+        show(f"Wrote {short_path(path)}: {screen.frames:,} frames, {byte_size(path.stat().st_size)}")
+    for camera in filmed:
+        with draft_of(arrays := path.with_name(f"{path.stem}-attention.npz")) as draft:
+            camera.save(draft)
+            arrays = draft.replace(arrays if out else claim_free_name(arrays))
+        show(f"Wrote {short_path(arrays)}: the weights of each frame")
 
 
 def _read(arguments: list[str]) -> argparse.Namespace:
@@ -49,6 +56,9 @@ def _read(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--checkpoint", metavar="last|best|STEP", help="default: last")
     parser.add_argument("--seed", type=int, help="default: the run's own")
     parser.add_argument("--fps", type=float, default=RenderSettings().fps, help="default: %(default)g")
+    parser.add_argument(
+        "--attention", action="store_true", help="draw whom agents attend to; save the weights"
+    )
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--out", metavar="FILE", help="a .gif or an .mp4; default: a new GIF in this folder")
     where.add_argument("--display", action="store_true", help="play in a window, which Escape closes")
@@ -61,7 +71,8 @@ def _read(arguments: list[str]) -> argparse.Namespace:
     return given
 
 
-def _played(given: argparse.Namespace) -> Film:
+def _played(given: argparse.Namespace, filmed: list[AttentionCamera]) -> Film:
+    """A camera that keeps attention weights is added to `filmed`."""
     RunDir.open(given.run)
 
     def film(screen: Screen) -> str:
@@ -69,7 +80,10 @@ def _played(given: argparse.Namespace) -> Film:
 
         overrides = [*given.overrides, f"eval.episodes={given.episodes}", "eval.worlds=1"]
         with saved_play(given.run, given.checkpoint or "last", overrides, render=True) as saved:
-            episodes = saved.play(given.seed, Camera(saved.env, screen), at_once=1)
+            camera = Camera(saved.env, screen)
+            if given.attention:
+                filmed.append(camera := AttentionCamera(saved.env, screen, saved.policies))
+            episodes = saved.play(given.seed, camera, at_once=1)
         lines = [f"The policy of step {saved.step:,}"]
         for index, length in enumerate(episodes["length"]):
             returns = [f"{team} {episodes[f'return/{team}'][index]:.2f}" for team in saved.env.spec.teams]
@@ -81,9 +95,9 @@ def _played(given: argparse.Namespace) -> Film:
 
 def _recorded(path: Path, given: argparse.Namespace) -> Film:
     recording = Recording(path)
-    if given.overrides or given.checkpoint is not None or given.seed is not None:
+    if given.overrides or given.checkpoint is not None or given.seed is not None or given.attention:
         raise UserError(
-            "A recording plays as it was saved, so it takes no overrides, --checkpoint or --seed."
+            "A recording plays as it was saved. It takes no overrides, --checkpoint, --seed or --attention."
         )
 
     def film(screen: Screen) -> str:

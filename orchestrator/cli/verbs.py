@@ -22,6 +22,7 @@ VERBS = {
     ),
     "eval": Verb("evaluate", "RUN [OVERRIDES]", "Measure a saved policy"),
     "render": Verb("render", "RUN [OVERRIDES]", "Show a policy playing, as a GIF, an MP4 or in a window"),
+    "compete": Verb("compete", "RUN...", "Play runs' teams against each other, and rank them"),
     "status": Verb("status", "DIR [--json]", "Show how a sweep or a run is doing"),
     "report": Verb("report", "DIR...", "Compare runs: a table, and a page with figures and statistics"),
     "sync": Verb("sync", "DIR logger=NAME", "Send finished runs to a tracker"),

@@ -29,6 +29,8 @@ class Composed:
     notes: list[str] = field(default_factory=list)
     """Which tuning applied, to be shown when the run starts."""
     warnings: list[str] = field(default_factory=list)
+    workflows: Layer = field(default_factory=dict)
+    """By workflow, the options that the tuning or the preset gives it."""
 
 
 def compose_run(overrides: Sequence[str]) -> Composed:
@@ -43,11 +45,12 @@ def compose_run(overrides: Sequence[str]) -> Composed:
     env = {**_defaults(env_plugin), **chosen["env"]}
     own_algorithms = {team: own for team, own in chosen.get("teams", {}).items() if "name" in own}
     layers: list[Layer] = [{**asdict(Settings()), "env": _defaults(env_plugin)}, dict(env_plugin.defaults)]
-    notes, warnings = [], []
+    notes, warnings, workflows = [], [], {}
     for team, algo in [(None, chosen["algo"]), *own_algorithms.items()]:
         plugin = registry().get(AlgoPlugin, str(algo["name"]))
         entry = find_entry(plugin.name, env, switches.preset) if switches.tuned or switches.preset else None
-        tuned = entry.settings if entry else {}
+        tuned = dict(entry.settings) if entry else {}
+        workflows = tuned.pop("workflow", {}) | workflows
         options = merge(_defaults(plugin), tuned.get("algo", {}))
         layers.append({**tuned, "algo": options} if team is None else {"teams": {team: options}})
         notes.append(_tuning_note(plugin.name, team, entry, switches.preset))
@@ -57,7 +60,7 @@ def compose_run(overrides: Sequence[str]) -> Composed:
             raise UserError(f"preset={switches.preset} has no settings for {plugin.name} on {env['name']}.")
 
     settings = reduce(lay, [*layers, {**chosen, CHOSEN_LOGGERS: list(chosen["logger"])}])
-    return Composed(RunConfig.from_dict(interpolate(settings)), notes, warnings)
+    return Composed(RunConfig.from_dict(interpolate(settings)), notes, warnings, workflows)
 
 
 def _defaults(plugin: Plugin) -> Layer:

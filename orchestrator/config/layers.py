@@ -84,7 +84,7 @@ def _check_sections(layer: Layer, source: str) -> None:
 
 
 def lay(lower: Layer, upper: Layer) -> Layer:
-    """`upper` over `lower`. A new plugin or budget replaces the old one instead of mixing with it."""
+    """`upper` over `lower`. A new plugin, budget or `init` replaces the old one, not mixing with it."""
     lower, upper = dict(lower), dict(upper)
     for key in ("env", "algo"):
         if _names_another(lower.get(key, {}), upper.get(key, {})):
@@ -92,6 +92,8 @@ def lay(lower: Layer, upper: Layer) -> Layer:
     if teams := lower.get("teams"):
         replaced = upper.get("teams", {})
         lower["teams"] = {t: own for t, own in teams.items() if not _names_another(own, replaced.get(t, {}))}
+    if isinstance(init := upper.get("init"), dict) and (init.get("run") or init.get("mix")):
+        lower.pop("init", None)
     lower["logger"] = _lay_loggers(lower, upper)
     upper.pop(CHOSEN_LOGGERS, None)
     budget = upper.get("train", {})

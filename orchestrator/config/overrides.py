@@ -64,7 +64,7 @@ def parse(text: str) -> Override:
         raise UserError(f"{text!r} is not an override. Overrides look like algo.lr=1e-3, with no spaces.")
     if value == "None":  # Python's spelling, which `wandb agent` uses
         text, value = f"{key}=null", "null"
-    if key.lstrip("+") == "plugins" and not re.search(r"""^\[?\s*['"]""", value):
+    if lists_paths(key) and not re.search(r"""^\[?\s*['"]""", value):
         files = [
             file.strip() for file in value.removeprefix("[").removesuffix("]").split(",") if file.strip()
         ]
@@ -78,6 +78,10 @@ def parse(text: str) -> Override:
             f"Cannot read the override {text}: {str(error).splitlines()[0]}\n"
             f"If the value is text, quote it for Hydra: \"{key}='{value}'\""
         ) from error
+
+
+def lists_paths(key: str) -> bool:
+    return key.lstrip("+") == "plugins" or key.lstrip("+").startswith("init.mix.")
 
 
 def _quoted(text: str) -> str:

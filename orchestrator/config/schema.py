@@ -64,7 +64,12 @@ class RenderSettings:
 @dataclass(frozen=True)
 class InitSettings:
     run: str | None = option(None, "A run whose weights training starts from", path=True)
-    checkpoint: str = option("last", "Which of its policies: last, best or a step")
+    mix: dict[str, list[str]] = option({}, "By team, the runs whose agents together make it up")
+    checkpoint: str = option("last", "Which of their policies: last, best or a step")
+
+    def __post_init__(self) -> None:
+        for team in (team for team, runs in self.mix.items() if not runs):
+            raise ValueError(f"mix.{team} needs runs, as in 'init.mix.{team}=[runs/a,runs/b]'.")
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """The algorithm contracts: a learner trains one team, and its policy acts alone."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.contracts.environment import Actions, Observation, View
 from orchestrator.contracts.spec import Array, EnvSpec, Group
+from orchestrator.errors import UserError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -72,6 +73,16 @@ class LearnerContext(PolicyContext):
     """Whether `load_state_dict` is about to be called."""
 
 
+@dataclass(frozen=True)
+class Parent:
+    """A saved team, whose agents become part of a larger one."""
+
+    groups: tuple[Group, ...]
+    policy: Tree
+    state: Tree | None
+    """Its learner's, without the replay; None if its run has kept none."""
+
+
 class Policy(ABC):
     """Acts for one team, without noise. Built as `factory(options, policy_context)`."""
 
@@ -84,6 +95,10 @@ class Policy(ABC):
 
     def forget(self, ended: Mapping[str, Array]) -> None:  # noqa: B027 - as above
         """Drop the memory of the slots, bool `[world, agent]` by group, whose episode has just ended."""
+
+    def attention(self, view: View) -> Mapping[str, Mapping[str, Array]]:
+        """By group and kind of entity, the weights `[world, agent, entity]` with which it would act now."""
+        return {}
 
     def state_dict(self) -> Tree:
         """Weights and normalisers; not the memory of running episodes."""
@@ -124,6 +139,13 @@ class Learner(ABC):
     def start_from(self, policy: Tree, state: Tree | None) -> None:
         """Before the first step, take the weights of another run's policy, and any others from its state."""
         self.policy.load_state_dict(policy)
+
+    def inherit(self, parents: Sequence[Parent]) -> None:
+        """Like `start_from`, for a resizable learner: each group is the parents' agents, one after another.
+
+        An agent acts as it did in its own parent. What the whole team shares comes from the first.
+        """
+        raise UserError(f"{type(self).__name__} cannot mix teams, as it has no `inherit`.")
 
     def abandon_episodes(self) -> None:  # noqa: B027 - only learners that link steps need it
         """The next `act` sees new episodes, though the last ones never ended: link nothing across the gap.

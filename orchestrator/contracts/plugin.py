@@ -52,6 +52,10 @@ class EnvPlugin(Plugin):
     """`train`, `eval` and `checkpoint` settings that suit its speed. Tuned settings go on top."""
     traits: Collection[Trait] | None = None
     """Its traits under the default options, for the table in `list`. None if they depend on the user."""
+    team_sizes: Mapping[str, str] = field(default_factory=dict)
+    """By team, the option that sets its number of agents, if the environment can be resized."""
+    supplies: Collection[str] = ()
+    """Options that count things which may grow with the teams, such as food."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -136,9 +136,13 @@ class EnvSpec:
     """How each of `Step.stats` becomes one number for an episode. Undeclared ones are averaged."""
     more_stats: bool = False
     """Whether it may report statistics that it could not declare beforehand."""
+    compact_shape: tuple[int, ...] | None = None
+    """The shape of one world's `View.compact`, if a replay may keep it, as float32, for the observations."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "groups", tuple(self.groups))
+        if self.compact_shape is not None:
+            object.__setattr__(self, "compact_shape", tuple(int(size) for size in self.compact_shape))
         if not self.groups:
             raise ValueError("an environment needs at least one group of agents")
         for kind, names in (("group", [group.name for group in self.groups]), ("agent", self.agents)):

@@ -2,13 +2,19 @@
 
 A workflow is a generator function `(options, context)`. It yields a stage, as each run's name with its
 overrides, and is sent their results once all have finished. `resume` runs it again from the top and skips
-the runs that are done, so with the same results it must yield the same stages.
+the runs that are done, so with the same results it must yield the same stages. Text that it returns is
+shown at the end.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from orchestrator.contracts.plugin import AlgoPlugin, EnvPlugin
+
+Ranking = dict[str, dict[str, float]]
+"""By team, each run's fitness, the best first: that team's return per agent, over all opponents."""
 
 
 @dataclass(frozen=True)
@@ -24,3 +30,12 @@ class WorkflowContext:
     """The folder that holds the runs. It exists from the first yield on, so a refusal leaves nothing."""
     config: Mapping[str, Any]
     """What the user's own overrides give. Each run's overrides go on top of those."""
+    env: EnvPlugin
+    algo_of: Callable[[str], AlgoPlugin]
+    """The algorithm of a team."""
+    check: Callable[[Sequence[str]], None]
+    """Before the first stage: raises UserError if a run with these overrides would be refused."""
+    compete: Callable[[str, Sequence[str], int], Ranking]
+    """`compete(name, runs, episodes)` plays finished runs against each other, once for each name."""
+    say: Callable[[str], None]
+    """Shows text to the user, before the next stage starts."""

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.learner import Tree
-from orchestrator.errors import UserError, describe
+from orchestrator.errors import Stopped, UserError, describe
 from orchestrator.pictures.camera import Camera
 from orchestrator.pictures.files import draft_of
 from orchestrator.pictures.screens import Screen, Window, WindowClosed, video
 from orchestrator.store.run_dir import RunDir
 from orchestrator.store.trees import copy_tree
 from orchestrator.training.assembly import build_env, build_policies
-from orchestrator.training.evaluation import EvaluationStopped, evaluation_seed, play
+from orchestrator.training.evaluation import evaluation_seed, play
 from orchestrator.training.loggers import Loggers
 from orchestrator.training.randomness import seeded_global_streams
 from orchestrator.training.schedule import Cadence
@@ -33,7 +33,7 @@ class Showcase:
         assert self._cadence
         self._cadence.last, settings = steps, self._config.render
         try:
-            with suppress(EvaluationStopped, WindowClosed), seeded_global_streams(0, self._config.device):
+            with suppress(Stopped, WindowClosed), seeded_global_streams(0, self._config.device):
                 if settings.to == "window":
                     with closing(Window(f"{self._run.path.name}, step {steps:,}", settings.fps)) as window:
                         self._play(window, weights, stop)

@@ -11,7 +11,7 @@ import numpy as np
 from orchestrator.contracts.spec import Array
 from orchestrator.errors import UserError, suggest
 from orchestrator.report import grouping, statistics
-from orchestrator.report.runs import Run, Search
+from orchestrator.report.runs import Run, Sweep
 from orchestrator.report.statistics import Estimate
 
 MOST_FOR_ALL_PAIRS = 5
@@ -77,10 +77,14 @@ class Comparison:
     runs: list[Run]
     panels: list[Panel]
     aggregate: Aggregate | None
-    searches: list[Search]
+    searches: list[Sweep]
     left_out: list[tuple[Run, str, str]]
     """Each with its state and the reason. Pruned runs are no problem, and are not among them."""
     notes: list[str]
+
+    @property
+    def families(self) -> list[Sweep]:
+        return list({run.family.path: run.family for run in self.runs if run.family}.values())
 
 
 def compare(runs: Sequence[Run], options: Options) -> Comparison:
@@ -180,6 +184,11 @@ def _caveats(panels: Sequence[Panel], regrouped: bool) -> list[str]:
         notes.append(
             "A search picks its winner on the trials' seeds, which flatters it, so trials are left out of "
             "the aggregate statistics. Quote the winner's fresh seeds."
+        )
+    if any(run.family for group in groups for run in group.runs):
+        notes.append(
+            "A workflow's games count as the seeds of one group, but those with parents in common are not "
+            "independent. To compare methods, run the workflow with several seeds and compete its winners."
         )
     for panel in panels:
         if not panel.sign:

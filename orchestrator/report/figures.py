@@ -14,6 +14,7 @@ from orchestrator.contracts.spec import Array
 from orchestrator.report import statistics
 from orchestrator.report.canvas import COLOURS, GREY, MARKERS, Picture, add_legend, finish, grid, plain, style
 from orchestrator.report.comparison import Aggregate, Comparison, Group, Options, Panel, natural
+from orchestrator.report.family_figure import family_figure
 from orchestrator.report.search_figure import search_figure
 from orchestrator.report.statistics import Band, Estimate
 
@@ -50,6 +51,8 @@ class _Painter:
         for number, search in enumerate(self._comparison.searches, 1):
             if any(trial.score is not None for trial in search.manifest.trials):
                 yield f"search-{number}", search_figure(search, self._size)
+        for number, family in enumerate(self._comparison.families, 1):
+            yield f"family-{number}", family_figure(family.manifest)
 
     def _colour(self, label: str, otherwise: str = GREY) -> str:
         return COLOURS[self._slots[label]] if label in self._slots else otherwise

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from orchestrator.errors import UserError, suggest
@@ -93,7 +94,7 @@ def assign(runs: Sequence[Run], group_by: Sequence[str]) -> dict[Run, tuple[str,
         keys = _telling([members], keys)
         tasks |= {run: " ".join([name, *_described(run, keys)]) for run in members}
 
-    plain = [run for run in runs if not run.search]
+    plain = [run for run in runs if not run.search and not run.family]
     groups = {}
     if group_by:
         groups = {run: " ".join(_described(run, group_by)) for run in runs}
@@ -104,16 +105,21 @@ def assign(runs: Sequence[Run], group_by: Sequence[str]) -> dict[Run, tuple[str,
             keys = _telling(rivals, list(dict.fromkeys(key for each in rivals for key in differing(each))))
             groups |= {run: " ".join([name, *_described(run, keys)]) for run in members}
     folders = {run.search.path for run in runs if run.search}
+    families = {run.family.path for run in runs if run.family}
     for run in runs:
+        if run.family and not group_by:
+            groups[run] = f"{_told_apart(run.family.path, families)} games"
         if run.search and run.job:
             if group_by:
                 groups[run] += " winner (fresh seeds)" if run.job.final else " trials"
                 continue
             role = "winner (fresh seeds)" if run.job.final else f"trial {run.job.trial}"
-            alike = [folder for folder in folders if folder.name == run.search.path.name]
-            search = run.search.path.name if len(alike) == 1 else short_path(run.search.path)
-            groups[run] = f"{search} {role}" if len(folders) > 1 else role
+            groups[run] = f"{_told_apart(run.search.path, folders)} {role}" if len(folders) > 1 else role
     return {run: (tasks[run], groups[run]) for run in runs}
+
+
+def _told_apart(folder: Path, among: Iterable[Path]) -> str:
+    return folder.name if sum(other.name == folder.name for other in among) == 1 else short_path(folder)
 
 
 def _keys(runs: Sequence[Run]) -> list[str]:

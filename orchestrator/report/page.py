@@ -35,6 +35,7 @@ _BOOTSTRAP = f"95% intervals from {RESAMPLES:,} resamples of the seeds within ea
 # The name of a section's figures and tables, its heading, and how to read it.
 _SECTIONS = [
     ("left-out", "Not counted", "These runs are in no mean and no interval."),
+    ("family", "Family tree", "Fitness is a team's return per agent, over all opponents of its own stage."),
     ("curves", "Learning curves", "Mean over n seeds with its 95% t interval, as far as every seed reaches."),
     ("scores", "Final scores", "Each run's last value (ticks), and their mean with its 95% t interval."),
     ("iqm", "Interquartile mean", f"The mean of the middle half of all runs. {_BOOTSTRAP}"),

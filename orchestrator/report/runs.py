@@ -26,7 +26,7 @@ _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionEr
 
 
 @dataclass(eq=False)
-class Search:
+class Sweep:
     path: Path
     manifest: Manifest
 
@@ -46,7 +46,9 @@ class Run:
     """`step`, `time` and each metric, with NaN where a row has no value."""
     teams: tuple[str, ...] = ()
     job: Job | None = None
-    search: Search | None = None
+    search: Sweep | None = None
+    family: Sweep | None = None
+    """Its workflow, if that selects among its runs by competitions."""
 
     @property
     def name(self) -> str:
@@ -126,7 +128,7 @@ def _runs_below(root: Path, source: str) -> Iterator[Run]:
         if not Manifest.exists(folder):
             continue
         try:
-            sweep = Search(folder, Manifest.load(folder))
+            sweep = Sweep(folder, Manifest.load(folder))
             for job in sweep.manifest.jobs:
                 path = folder / job.name
                 if folder in sweeps and path not in runs:
@@ -138,10 +140,12 @@ def _runs_below(root: Path, source: str) -> Iterator[Run]:
     yield from runs.values()
 
 
-def _join(run: Run, job: Job, sweep: Search) -> None:
+def _join(run: Run, job: Job, sweep: Sweep) -> None:
     run.job = job
     if job.trial is not None or job.final:
         run.search = sweep
+    if sweep.manifest.rankings:
+        run.family = sweep
     if run.status in ("finished", "pruned", "running", "damaged"):
         return
     if job.error:

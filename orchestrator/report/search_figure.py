@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from orchestrator.report.canvas import COLOURS, add_legend, grid, plain
 from orchestrator.report.comparison import natural
 from orchestrator.report.grouping import spelled
-from orchestrator.report.runs import Search
+from orchestrator.report.runs import Sweep
 from orchestrator.report.tables import is_number, parameters_of
 from orchestrator.sweeps.manifest import Trial
 
@@ -25,7 +25,7 @@ _KINDS = {
 }
 
 
-def search_figure(search: Search, size: tuple[float, float]) -> Figure:
+def search_figure(search: Sweep, size: tuple[float, float]) -> Figure:
     manifest, keys = search.manifest, parameters_of(search)
     size = (0.7 * size[0], 0.8 * size[1])
     figure, plots = grid(1 + len(keys), size)

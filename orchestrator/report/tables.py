@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.report import grouping, statistics
+from orchestrator.report import grouping, lineage, statistics
 from orchestrator.report.comparison import Comparison, Group
-from orchestrator.report.runs import Search
+from orchestrator.report.runs import Sweep
 from orchestrator.report.statistics import Estimate
 
 Cell = str | int | float | Estimate | None
@@ -38,6 +38,7 @@ def make_tables(comparison: Comparison) -> dict[str, Table]:
         tables.append(Table("improvement", "Probability of improvement", ["X", "Y", "P(X beats Y)"], rows))
     for number, search in enumerate(comparison.searches, 1):
         tables += _search_tables(search, number)
+    tables += [_fitness(family, number) for number, family in enumerate(comparison.families, 1)]
     return {table.name: table for table in tables if table.rows}
 
 
@@ -45,7 +46,7 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def parameters_of(search: Search) -> list[str]:
+def parameters_of(search: Sweep) -> list[str]:
     return list(dict.fromkeys(key for trial in search.manifest.trials for key in trial.parameters))
 
 
@@ -100,7 +101,7 @@ def _runs(comparison: Comparison) -> Table:
     )
 
 
-def _search_tables(search: Search, number: int) -> Iterator[Table]:
+def _search_tables(search: Sweep, number: int) -> Iterator[Table]:
     manifest, keys = search.manifest, parameters_of(search)
     sign = 1 if manifest.mode == "max" else -1
     trials = sorted(manifest.trials, key=lambda t: math.inf if t.score is None else -sign * t.score)
@@ -119,6 +120,17 @@ def _search_tables(search: Search, number: int) -> Iterator[Table]:
         rows.append([trial.number, status, trial.score, *(_parameter(trial.parameters.get(k)) for k in keys)])
     header = ["trial", "status", "score", *keys]
     yield Table(f"search-{number}-trials", f"Trials of the search {search.path.name}", header, rows)
+
+
+def _fitness(family: Sweep, number: int) -> Table:
+    winners, rows = family.manifest.winners(), list[list[Cell]]()
+    for team, members in lineage.members(family.manifest).items():
+        line = lineage.line_of(winners.get(team), members)
+        for each in members.values():
+            part = "winner" if each.run == winners.get(team) else "ancestor" if each.run in line else None
+            rows.append([team, each.stage, each.rank, each.run, each.fitness, " + ".join(each.parents), part])
+    header = ["team", "stage", "rank", "run", "fitness", "parents", "winner's line"]
+    return Table(f"family-{number}", f"Fitness in {family.path.name}", header, rows)
 
 
 def _parameter(value: Any) -> Cell:

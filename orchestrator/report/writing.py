@@ -39,6 +39,7 @@ def write_report(paths: Sequence[str], out: Path, options: Options) -> str:
     parts = [page.headline(comparison), *_by_task(tables["scores"])]
     if comparison.aggregate and len(comparison.aggregate.tasks) > 1:
         parts.append(_shortened(tables["iqm"]))
+    parts += [_shortened(table) for name, table in tables.items() if name.startswith("family")]
     if "left-out" in tables:
         parts.append(formats.as_text(tables["left-out"]))
     if comparison.notes:

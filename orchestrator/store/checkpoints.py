@@ -72,7 +72,7 @@ class Checkpoints:
             return self._file("policy", int(which))
         return self.folder / f"policy-{which}.safetensors"
 
-    def load_policy(self, which: str | int) -> Tree:
+    def require_policy(self, which: str | int) -> None:
         kept = [name for name in ("last", "best") if self.policy_file(name).exists()]
         kept += map(str, self.steps("policy"))
         if str(which) not in kept:
@@ -80,6 +80,9 @@ class Checkpoints:
                 f"{self.folder.parent} has no checkpoint {str(which)!r}. "
                 f"It has: {', '.join(kept) or 'none yet'}."
             )
+
+    def load_policy(self, which: str | int) -> Tree:
+        self.require_policy(which)
         try:
             return load_tree(self.policy_file(which))
         except DamagedFile as fault:

@@ -4,7 +4,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from orchestrator.errors import UserError
+from orchestrator.errors import Stopped, UserError
 from orchestrator.store.atomic import write_text
 from orchestrator.sweeps.launcher import Ended, Launcher, Task
 from orchestrator.sweeps.manifest import Job
@@ -27,7 +27,9 @@ class Coordinator:
 
     def run(self, stop: StopRequest) -> bool:
         """Whether every job came to its end, as against being stopped."""
-        with closing(self._launcher):
+        self._plan.stop = stop
+        with closing(self._launcher), suppress(Stopped):
+            self._tell_news()
             while not stop():
                 for ended in self._launcher.ended():
                     self._settle(ended)
@@ -40,6 +42,10 @@ class Coordinator:
                 self._table.refresh(self._settled, {*self._active, *self._earlier})
                 time.sleep(_TICK_SECONDS)
         return False
+
+    def _tell_news(self) -> None:
+        while self._plan.news:
+            self._table.say(self._plan.news.pop(0))
 
     def _waiting(self) -> list[Job]:
         taken = self._settled | self._active.keys() | self._earlier.keys()
@@ -57,6 +63,7 @@ class Coordinator:
         free = self._launcher.free()
         while len(self._waiting()) < free and self._plan.extend():
             self._manifest.save(self._plan.folder)  # before they start, so that a kill orphans no run
+            self._tell_news()
         if jobs := self._waiting()[:free]:
             self._launcher.start([self._task(job) for job in jobs])
             self._active |= {job.name: job for job in jobs}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from orchestrator.config.amendment import amend_for_resume
 from orchestrator.config.checking import build
 from orchestrator.config.composition import compose_run
+from orchestrator.config.files import merge
 from orchestrator.config.schema import BUDGETS, Choice, RunConfig, Settings
 from orchestrator.contracts.plugin import WorkflowPlugin
 from orchestrator.contracts.workflow import RunResult
@@ -79,8 +80,10 @@ def resume_sweep(path: Path, overrides: Sequence[str]) -> RunResult:
 def _plan_workflow(manifest: Manifest, request: Request, settings: SweepSettings) -> None:
     if request.varied or settings.method != "grid" or settings.seeds > 1:
         raise UserError("A workflow cannot be swept. Start it once for each setting or seed.")
-    manifest.base = compose_run(request.fixed).config.to_dict()
-    manifest.workflow = Choice.from_dict(WorkflowPlugin, request.workflow, "workflow").to_dict()
+    composed = compose_run(request.fixed)
+    options = merge(composed.workflows.get(request.workflow.get("name", ""), {}), request.workflow)
+    manifest.base = composed.config.to_dict()
+    manifest.workflow = Choice.from_dict(WorkflowPlugin, options, "workflow").to_dict()
 
 
 def _plan_search(manifest: Manifest, request: Request, settings: SweepSettings) -> None:

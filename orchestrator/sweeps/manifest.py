@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from orchestrator.contracts.workflow import Ranking
 from orchestrator.errors import UserError
 from orchestrator.store.atomic import write_text
 from orchestrator.store.run_dir import FORMAT, MANIFEST, require_readable_format
@@ -59,9 +60,21 @@ class Manifest:
     trials: list[Trial] = field(default_factory=list)
     winner: int | None = None
     """The best trial's number."""
+    rankings: dict[str, Ranking] = field(default_factory=dict)
+    """A workflow's competitions by name, in the order in which they were held."""
     group: str = ""
     """The name under which trackers group its runs."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def winners(self) -> dict[str, str]:
+        """By team, the best run of a workflow that has ended with a competition of its last runs."""
+        last = list(self.rankings.values())[-1] if self.rankings else {}
+        names = {job.name for job in self.jobs}
+        return {
+            team: next(iter(ranked))
+            for team, ranked in last.items()
+            if ranked.keys() <= names and self.jobs[-1].name in ranked
+        }
 
     @staticmethod
     def exists(folder: Path) -> bool:

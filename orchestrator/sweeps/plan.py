@@ -1,6 +1,6 @@
 """The plan contract: which jobs a sweep consists of, decided as their results come in."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from orchestrator.config.checking import build
@@ -18,6 +18,10 @@ class Plan:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
         self.settings = build(SweepSettings, manifest.settings, "sweep")
+        self.news: list[str] = []
+        """Lines that are yet to be shown."""
+        self.stop: Callable[[], bool] = lambda: False
+        """Long work in `extend` asks this, and ends with `Stopped`."""
 
     def run_of(self, job: Job) -> RunDir:
         return RunDir(self.folder / job.name)

@@ -11,7 +11,7 @@ from hydra.core.override_parser.types import Glob, IntervalSweep, Override
 from orchestrator.config.checking import build
 from orchestrator.config.files import merge, nest, read_yaml
 from orchestrator.config.layers import command_line_layer, load_plugin_files
-from orchestrator.config.overrides import GROUPS, parse, parse_sweep
+from orchestrator.config.overrides import GROUPS, lists_paths, parse, parse_sweep
 from orchestrator.config.tuning import config_files
 from orchestrator.contracts.options import option
 from orchestrator.errors import UserError, suggest
@@ -135,7 +135,7 @@ def _read_override(request: Request, text: str) -> None:
         request.workflow = merge(request.workflow, nest({key: _single(text).value()})["workflow"])
     elif key == "run_dir":
         request.run_dir = command_line_layer([text])["run_dir"]
-    elif key != "plugins" and (sweep := parse_sweep(text)):
+    elif not lists_paths(key) and (sweep := parse_sweep(text)):
         request.varied[key] = _values(sweep)
     else:
         request.varied.pop(key, None)

@@ -1,14 +1,18 @@
 """Carries out a workflow plugin's stages as the jobs of a sweep."""
 
-from collections.abc import Collection, Mapping
+import json
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from orchestrator.competition.entrants import Entrant
 from orchestrator.config.composition import compose_run
-from orchestrator.config.schema import Choice
+from orchestrator.config.schema import Choice, RunConfig
 from orchestrator.contracts.plugin import WorkflowPlugin
-from orchestrator.contracts.workflow import RunResult, WorkflowContext
+from orchestrator.contracts.workflow import Ranking, RunResult, WorkflowContext
 from orchestrator.errors import UserError
 from orchestrator.registry import load_factory
+from orchestrator.store.atomic import write_text
+from orchestrator.store.run_dir import RunDir
 from orchestrator.sweeps.grid import require_job_count
 from orchestrator.sweeps.manifest import Job, Manifest
 from orchestrator.sweeps.plan import Plan
@@ -21,8 +25,17 @@ class Stages(Plan):
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         super().__init__(folder, manifest)
         choice = Choice.from_dict(WorkflowPlugin, manifest.workflow, "workflow")
-        factory = load_factory(choice.plugin, choice.plugin.factory)
-        self._generator = factory(choice.options, WorkflowContext(folder, manifest.base))
+        base = RunConfig.from_dict(manifest.base)
+        context = WorkflowContext(
+            folder,
+            manifest.base,
+            base.env.plugin,
+            algo_of=lambda team: base.algo_of(team).plugin,
+            check=self._check,
+            compete=self._compete,
+            say=self.news.append,
+        )
+        self._generator = load_factory(choice.plugin, choice.plugin.factory)(choice.options, context)
         if not hasattr(self._generator, "send"):
             raise UserError(f"workflow={choice.name} must be a generator function, which yields its stages.")
         self._settled: Collection[str] = ()
@@ -31,6 +44,9 @@ class Stages(Plan):
         self._advance(None)
         if not self._stage:
             raise UserError(f"workflow={choice.name} has no runs in its first stage.")
+        # On resume, the stages that are already planned. A later one exists only if this one had finished.
+        while self._stage is not None and any(job.name not in self._named for job in manifest.jobs):
+            self._advance(self._results(self._stage))
 
     def review(self, settled: Collection[str], active: Collection[str]) -> bool:
         self._settled = settled
@@ -40,29 +56,65 @@ class Stages(Plan):
         """A failed run holds back the later stages, which may need it, until a resume mends it."""
         if self._stage is None or any(job.error or job.name not in self._settled for job in self._stage):
             return False
-        runs = {job.name: self.run_of(job) for job in self._stage}
-        self._advance({name: RunResult(run.path, run.record()["metrics"]) for name, run in runs.items()})
+        self._advance(self._results(self._stage))
         return True
+
+    def conclusion(self) -> list[str]:
+        return [self._last_word] if self._stage is None and self._last_word else []
+
+    def _results(self, stage: Sequence[Job]) -> dict[str, RunResult]:
+        runs = {job.name: RunDir.open(self.run_of(job).path) for job in stage}
+        return {name: RunResult(run.path, run.record()["metrics"]) for name, run in runs.items()}
 
     def _advance(self, results: Mapping[str, RunResult] | None) -> None:
         try:
             stage = self._generator.send(results)
-        except StopIteration:
-            self._stage = None
+        except StopIteration as end:
+            self._stage, self._last_word = None, str(end.value or "")
             return
         if not isinstance(stage, Mapping) or any(isinstance(own, str) for own in stage.values()):
             raise UserError(f"A workflow yields a dict of run names and lists of overrides, not {stage!r}.")
         planned = {job.name: job for job in self.manifest.jobs}
         self._stage = []
         for name, own in stage.items():
-            if not name or name != file_name(name) or name in self._named:
-                raise UserError(
-                    f"A workflow's runs need names of their own that suit a folder, not {name!r}."
-                )
+            _require_name(name, self._named, "runs")
             self._named.add(name)
+            overrides = [*self.manifest.fixed, *own]
             if name not in planned:
-                overrides = [*self.manifest.fixed, *own]
-                planned[name] = Job(name, compose_run(overrides).config.to_dict(), overrides, {})
+                planned[name] = Job(name, self._config(own).to_dict(), overrides, {})
                 self.manifest.jobs.append(planned[name])
+            elif any(text.lstrip("+").startswith("init.") for text in own):
+                # Its parents lie in this folder, which may have been moved.
+                planned[name].config["init"] = self._config(own).to_dict()["init"]
             self._stage.append(planned[name])
         require_job_count(len(self.manifest.jobs))
+
+    def _config(self, overrides: Sequence[str]) -> RunConfig:
+        return compose_run([*self.manifest.fixed, *overrides]).config
+
+    def _check(self, overrides: Sequence[str]) -> None:
+        from orchestrator.sweeps.preflight import preflight  # imports torch, which mistakes need not wait for
+
+        if not self.manifest.jobs:  # a resumed workflow has passed this already
+            preflight([(" ".join(overrides), self._config(overrides))], here=not self.manifest.launcher)
+
+    def _compete(self, name: str, runs: Sequence[str], episodes: int) -> Ranking:
+        if name in self.manifest.rankings:
+            return self.manifest.rankings[name]
+        _require_name(name, (), "competitions")
+
+        from orchestrator.competition.tournament import Rules, compete  # imports torch, as above
+
+        entrants = [Entrant.of(run, RunDir.open(self.folder / run)) for run in runs]
+        outcome = compete(entrants, [], Rules(episodes, self.manifest.base["seed"]), self.stop)
+        write_text(self.folder / f"competition-{name}.json", json.dumps(outcome.to_json(), indent=1) + "\n")
+        self.manifest.rankings[name] = {
+            role.team: {run: float(returns.mean()) for run, returns in role.returns.items()}
+            for role in outcome.roles
+        }
+        return self.manifest.rankings[name]
+
+
+def _require_name(name: str, taken: Collection[str], what: str) -> None:
+    if not name or name != file_name(name) or name in taken:
+        raise UserError(f"A workflow's {what} need names of their own that suit a folder, not {name!r}.")

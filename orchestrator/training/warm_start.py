@@ -1,41 +1,94 @@
-"""Starts a run's learners from another run's weights."""
+"""Starts a run's learners from other runs' weights."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from orchestrator.config.schema import RunConfig
-from orchestrator.contracts.learner import Learner
+from orchestrator.contracts.learner import Learner, Parent
 from orchestrator.contracts.spec import EnvSpec
-from orchestrator.errors import UserError
+from orchestrator.errors import UserError, suggest
 from orchestrator.saved_policy import require_same_spaces
 from orchestrator.store.run_dir import RunDir
 from orchestrator.stored_plugins import stored_algorithms
 
+Warn = Callable[[str], None]
 
-def warm_start(
-    config: RunConfig, spec: EnvSpec, learners: Mapping[str, Learner], warn: Callable[[str], None]
+
+def warm_start(config: RunConfig, spec: EnvSpec, learners: Mapping[str, Learner], warn: Warn) -> None:
+    """A team in `init.mix` is made of its parents. Any other takes its weights from `init.run`, if it can."""
+    init = config.init
+    for team, paths in init.mix.items():
+        if team not in learners:
+            raise UserError(f"{config.env.name} has no team {team!r}. {suggest(team, learners, 'init.mix.')}")
+        _mix(config, spec, team, learners[team], [RunDir.open(path) for path in paths], warn)
+    left = [team for team in learners if team not in init.mix]
+    if init.run is not None and left:
+        source = RunDir.open(init.run)
+        parents = _parents_in(source, config, left, warn)
+        if not parents:
+            raise _no_such_team(source, "init.run needs a team with the same name and algorithm")
+        for team, parent in parents.items():
+            require_same_spaces(config.algo_of(team).plugin, parent.groups, spec.teams[team])
+            with _explaining_other_networks(team, [source]):
+                learners[team].start_from(parent.policy, parent.state)
+        left = [team for team in left if team not in parents]
+    for team in left if init.run or init.mix else ():
+        if config.algo_of(team).plugin.learns:
+            warn(f"Team {team!r} takes no weights from init, where it is missing or has another algorithm.")
+
+
+def _mix(
+    config: RunConfig, spec: EnvSpec, team: str, learner: Learner, sources: Sequence[RunDir], warn: Warn
 ) -> None:
-    """Each team that has the same name and algorithm in `init.run` takes its weights."""
-    if config.init.run is None:
-        return
-    source = RunDir.open(config.init.run)
-    trained, trained_teams = stored_algorithms(source), source.spec().teams
+    algo, parents = config.algo_of(team).plugin, []
+    if not algo.resizable:
+        raise UserError(f"init.mix makes a larger team, but algo={algo.name} plays at one size only.")
+    for source in sources:
+        if (parent := _parents_in(source, config, [team], warn).get(team)) is None:
+            raise _no_such_team(source, f"init.mix.{team} needs runs in which {algo.name} played that team")
+        require_same_spaces(algo, parent.groups, spec.teams[team])
+        parents.append(parent)
+    for index, group in enumerate(spec.teams[team]):
+        if group.size != (brought := sum(parent.groups[index].size for parent in parents)):
+            option = config.env.plugin.team_sizes.get(team)
+            raise UserError(
+                f"The runs of init.mix.{team} bring {brought} x {group.name}, but {config.env.name} now has "
+                f"{group.size}." + (f" Add env.{option}={brought}." if option else "")
+            )
+    with _explaining_other_networks(team, sources):
+        if len({source.path.resolve() for source in sources}) == 1:  # copies of one team stay one team
+            learner.start_from(parents[0].policy, parents[0].state)
+        else:
+            learner.inherit(parents)
+
+
+def _parents_in(source: RunDir, config: RunConfig, teams: Sequence[str], warn: Warn) -> dict[str, Parent]:
+    """Those of the teams that the source has, under the same algorithm."""
+    trained, groups = stored_algorithms(source), source.spec().teams
     policies = source.checkpoints.load_policy(config.init.checkpoint)["teams"]
     found = source.checkpoints.newest_state(warn, with_replay=False)
     states = found[0]["interaction"]["learners"] if found else {}
-    teams = [t for t in learners if t in trained_teams and trained[t].name == config.algo_of(t).name]
-    if not teams:
-        theirs = ", ".join(f"{team} ({trained[team].name})" for team in trained_teams)
+    return {
+        team: Parent(groups[team], policies[team], states.get(team))
+        for team in teams
+        if team in groups and trained[team].name == config.algo_of(team).name
+    }
+
+
+def _no_such_team(source: RunDir, need: str) -> UserError:
+    theirs = ", ".join(f"{team} ({algo.name})" for team, algo in stored_algorithms(source).items())
+    return UserError(f"{need}. {source.path} has: {theirs}.")
+
+
+@contextmanager
+def _explaining_other_networks(team: str, sources: Sequence[RunDir]) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (RuntimeError, KeyError, ValueError) as error:
+        paths = " or ".join(str(source.path) for source in sources)
         raise UserError(
-            f"init.run needs a team with the same name and algorithm. {source.path} has: {theirs}."
-        )
-    for team in teams:
-        require_same_spaces(config.algo_of(team).plugin, trained_teams[team], spec.teams[team])
-        try:
-            learners[team].start_from(policies[team], states.get(team))
-        except (RuntimeError, KeyError, ValueError) as error:
-            raise UserError(
-                f"The networks of team {team!r} differ from those in {source.path}. "
-                f"Take its settings with config={source.path}."
-            ) from error
-    for team in learners.keys() - teams:
-        warn(f"Team {team!r} takes no weights from init.run, where it is missing or has another algorithm.")
+            f"The networks of team {team!r} differ from those in {paths}. "
+            f"Take its settings with config={sources[0].path}."
+        ) from error

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from orchestrator import EnvSpec, PolicyContext
-from orchestrator.blocks import ActionCodec, EntityEncoder, ObservationBatch, StackedMLP, attend, joined
+from orchestrator.blocks import ActionCodec, ObservationBatch, StackedMLP, attend, joined
 from orchestrator_plugins.algorithms.ddpg.plugin import AttentionOptions, DdpgOptions, MeanFieldOptions
-from orchestrator_plugins.algorithms.ddpg.policy import weight_sets
+from orchestrator_plugins.algorithms.ddpg.policy import entity_encoder, weight_sets
 
 ByGroup = Mapping[str, Tensor]
 
@@ -135,7 +135,7 @@ class AttentionCritic(nn.Module):
         self._as_a_team = options.share_weights and options.reward == "team"
         sets = range(1 if options.share_weights else sum(group.size for group in context.groups))
         self._critics = len(sets)
-        encoders = [EntityEncoder(group.entities, width, sets) for group in groups]
+        encoders = [entity_encoder(options, group, sets) for group in groups]
         self.encoders = nn.ModuleList(encoders)
         self.with_action = nn.ModuleList(
             StackedMLP([encoder.outputs + ActionCodec(group.actions).width, 2 * width, width], sets)
@@ -146,7 +146,7 @@ class AttentionCritic(nn.Module):
     def forward(self, now: Situation, actions: ByGroup, fresh: ByGroup | None = None) -> Tensor:
         others, selves = {}, {}
         for name, encoder, with_action in zip(self._groups, self.encoders, self.with_action, strict=True):
-            seen = encoder(self._for_each_critic(now.seen[name].values))
+            seen = encoder(now.seen[name], by_every_set=True)
             renewed = None if fresh is None else fresh.get(name)
             if renewed is not None:
                 selves[name] = with_action(torch.cat([seen, self._for_each_critic(renewed)], dim=3))

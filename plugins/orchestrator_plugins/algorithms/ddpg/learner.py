@@ -9,7 +9,8 @@ What Q sees of s and a is in critics.py. TD3 takes the lower of two Q', adds cli
 updates the actors and the targets less often.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -17,7 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import huber_loss
 
-from orchestrator import Actions, Learner, LearnerContext, Transition, Tree, View
+from orchestrator import Actions, Learner, LearnerContext, Parent, Transition, Tree, View
 from orchestrator.blocks import (
     ActionNoise,
     ObservationBatch,
@@ -32,28 +33,43 @@ from orchestrator.blocks import (
     masked_mean,
 )
 from orchestrator_plugins.algorithms.ddpg.critics import Situation, build_critic, value_count
+from orchestrator_plugins.algorithms.ddpg.lineage import Origin, line_up, take_sets
 from orchestrator_plugins.algorithms.ddpg.plugin import DdpgOptions
-from orchestrator_plugins.algorithms.ddpg.policy import ActorPolicy, Actors
+from orchestrator_plugins.algorithms.ddpg.policy import ActorPolicy
 
 _TARGET_NOISE_LIMIT = 2.5  # standard deviations
+_EASING_UPDATES = 200  # Adam's first steps are full-sized whatever the gradient, and would undo good weights
+
+
+def _sized(options: DdpgOptions, agents: int) -> DdpgOptions:
+    """An update then costs about the same, and sees as many agents' steps, in a larger population."""
+    if options.sized_for is None or agents <= options.sized_for:
+        return options
+    share = options.sized_for / agents
+    return replace(
+        options,
+        batch_size=max(1, round(options.batch_size * share)),
+        update_every=options.update_every * share,
+        warmup=round(options.warmup * share),
+        replay_size=options.replay_size and max(1, round(options.replay_size * share)),
+    )
 
 
 class Ddpg(Learner):
     policy: ActorPolicy
 
     def __init__(self, options: DdpgOptions, context: LearnerContext) -> None:
+        options = _sized(options, len(context.spec.agents))
         self.options, self.context = options, context
         self.replay = TransitionReplay(context, options.replay_size)
         self.policy = ActorPolicy(options, context)
-        self.actors, self.critics = self.policy.actors, self._new_critics()
+        self.critics = self._new_critics()
 
+        self._adopt_actors()
         clipping = options.clip_norm, options.clip_per_tensor
-        self.actor_optimiser = Optimiser(self.actors, options.lr, *clipping, self.actors.networks)
         separate = [part for critic in self.critics for part in getattr(critic, "networks", [critic])]
         self.critic_optimiser = Optimiser(self.critics, options.lr, *clipping, separate)
-        actor_twin = None if options.copy_targets else Actors(options, context.groups).to(context.device)
         critic_twin = None if options.copy_targets else self._new_critics()
-        self.target_actors = Target(self.actors, self.actor_optimiser, actor_twin)
         self.target_critics = Target(self.critics, self.critic_optimiser, critic_twin)
 
         theta = options.ou_theta if options.noise_kind == "ou" else 1.0
@@ -61,6 +77,15 @@ class Ddpg(Learner):
         self._schedule = UpdateSchedule(options.warmup, options.update_every, options.random_warmup)
         self._values, self._hard = value_count(options, context), options.gumbel == "hard"
         self._drawn: dict[str, Tensor] = {}
+        self._inherited = False
+
+    def _adopt_actors(self) -> None:
+        """Gives the policy's actors, which inheriting may have replaced, an optimiser and a target."""
+        options, self.actors = self.options, self.policy.actors
+        clipping = options.clip_norm, options.clip_per_tensor
+        self.actor_optimiser = Optimiser(self.actors, options.lr, *clipping, self.actors.networks)
+        twin = None if options.copy_targets else self.policy.new_actors(self.actors.sets)
+        self.target_actors = Target(self.actors, self.actor_optimiser, twin)
 
     def _new_critics(self) -> nn.ModuleList:
         critics = [build_critic(self.options, self.context) for _ in range(1 + self.options.twin_critics)]
@@ -89,6 +114,8 @@ class Ddpg(Learner):
         lr = linear_schedule(
             options.lr, options.lr * options.lr_final, transition.steps, self.context.horizon
         )
+        if self._inherited and options.fine_tune < 1:
+            lr *= linear_schedule(0, options.fine_tune, due.stop, _EASING_UPDATES)
         self.actor_optimiser.lr = self.critic_optimiser.lr = lr
         losses = [
             self.update(self.replay.sample(options.batch_size), n % options.policy_delay == 0) for n in due
@@ -187,9 +214,30 @@ class Ddpg(Learner):
         self.policy.load_state_dict(policy)
         if state is not None:
             load_weights(self.critics, state["critics"])
+        self._begin_fine_tuning()
+
+    def inherit(self, parents: Sequence[Parent]) -> None:
+        self.policy.inherit([parent.policy for parent in parents])
+        if states := [parent.state for parent in parents if parent.state]:
+            own_critics = not self.options.share_weights and len(states) == len(parents)
+            origins = self._critic_origins(parents) if own_critics else [Origin(0, 0)] * self._values
+            take_sets(self.critics, [state["critics"] for state in states], origins)
+        self._begin_fine_tuning()
+
+    def _critic_origins(self, parents: Sequence[Parent]) -> list[Origin]:
+        """Critics are numbered through the whole team, group after group."""
+        origins, first = [], [0] * len(parents)
+        for index, group in enumerate(self.context.groups):
+            places = [range(at, at + p.groups[index].size) for at, p in zip(first, parents, strict=True)]
+            origins += line_up(places, group.size)
+            first = [own.stop for own in places]
+        return origins
+
+    def _begin_fine_tuning(self) -> None:
+        self._adopt_actors()
         self.target_actors.follow(1.0)
         self.target_critics.follow(1.0)
-        self._schedule.random_until = 0
+        self._schedule.random_until, self._inherited = 0, True
 
     def abandon_episodes(self) -> None:
         self.replay.abandon_episodes()
@@ -207,10 +255,15 @@ class Ddpg(Learner):
     def state_dict(self) -> Tree:
         """The optimisers hold all weights. The critics' are given by name too, for `start_from`."""
         parts = {name: part.state_dict() for name, part in self._parts().items()}
-        return {**parts, **self._schedule.state_dict(), "critics": dict(self.critics.state_dict())}
+        lineage = {"sets": self.actors.sets, "inherited": self._inherited}
+        return {**parts, **self._schedule.state_dict(), **lineage, "critics": dict(self.critics.state_dict())}
 
     def load_state_dict(self, state: Tree) -> None:
         self._schedule.load_state_dict(state)
+        self._inherited = state["inherited"]
+        if state["sets"] != self.actors.sets:
+            self.policy.use_sets(state["sets"])
+            self._adopt_actors()
         for name, part in self._parts().items():
             if name != "replay" or name in state:
                 part.load_state_dict(state[name])

@@ -18,6 +18,12 @@ class DdpgOptions:
     gamma: float = option(0.99, "Discount per step", min=0, max=1)
     lr: float = option(1e-3, "Adam's step size for actors and critics", above=0, max=1e6)
     lr_final: float = option(1.0, "The share of lr that is left at the horizon", min=0, max=1)
+    fine_tune: float = option(
+        1.0,
+        "The share of lr for a run that starts from others' weights; below 1, it is eased in",
+        above=0,
+        max=1,
+    )
     tau: float = option(0.01, "How far the targets follow at each update", above=0, max=1)
     batch_size: int = option(256, "Transitions in an update", min=1, max=1_000_000)
     update_every: float = option(16.0, "Steps, over all worlds, for each update", min=0.01)
@@ -25,6 +31,9 @@ class DdpgOptions:
     random_warmup: bool = option(True, "Act uniformly at random in the warm-up, not by the untrained actors")
     replay_size: int | None = option(
         None, "Transitions kept; null: a million, or as many as fit in 1 GB", min=1
+    )
+    sized_for: int | None = option(
+        None, "With n times this many agents, batch_size, update_every, warmup and replay_size are 1/n", min=1
     )
     gumbel: Literal["hard", "soft"] = option(
         "hard", "Critics see discrete actions one-hot, or as relaxed samples"
@@ -79,6 +88,8 @@ class AttentionOptions(DdpgOptions):
 
     hidden: list[int] = option([64], "Widths of the hidden layers that follow the attention", min=1, max=8192)
     embedding: int = option(32, "Width of each entity's embedding", min=1, max=8192)
+    nearest: int | None = option(6, "Attend to only this many of each kind of entity; null: all", min=1)
+    spacing: bool = option(True, "Tell how near each entity is to the others, as against the observer")
 
     def __post_init__(self) -> None:
         if self.network:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from orchestrator import Actions, Group, Policy, PolicyContext, Tree, View
-from orchestrator.blocks import ActionDistribution, ObservationBatch, load_weights
+from orchestrator.blocks import ActionDistribution, EntityEncoder, ObservationBatch, load_weights
 from orchestrator_plugins.algorithms.ppo.networks import History, Network, Senses, weight_sets
 from orchestrator_plugins.algorithms.ppo.plugin import PpoOptions
 
@@ -56,6 +56,15 @@ class PpoPolicy(Policy):
     def act(self, view: View) -> Mapping[str, Actions]:
         distributions = {group: self.consider(group, view)[0] for group in self.actors}
         return {group: own.actions(own.mode().cpu().numpy()) for group, own in distributions.items()}
+
+    @torch.inference_mode()
+    def attention(self, view: View) -> Mapping[str, Mapping[str, NDArray[np.float32]]]:
+        found = {}
+        for group, actor in self.actors.items():
+            if isinstance(encoder := actor.senses.encoder, EntityEncoder):
+                weights = encoder.attention(ObservationBatch.of(view.groups[group], self._device).values)
+                found[group] = {kind: own.cpu().numpy() for kind, own in weights.items()}
+        return found
 
     def reset(self, seed: int) -> None:
         self._memory = {}

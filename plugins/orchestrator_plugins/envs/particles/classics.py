@@ -1,7 +1,7 @@
 """Declares mpe2's scenarios, and those of the original code."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from orchestrator import Trait, UserError, option
 from orchestrator_plugins.envs.particles.options import MAX_BODIES, ParticleOptions, particle_plugin
@@ -48,6 +48,7 @@ class SpeakerListenerOptions(ParticleOptions):
 @dataclass(frozen=True)
 class SpreadOptions(ParticleOptions):
     built_in = "simple_spread:SimpleSpread"
+    team_sizes: ClassVar = {"agent": "num_agents"}
 
     num_agents: int = option(3, "Agents, and as many landmarks", min=1, max=MAX_BODIES)
     local_ratio: float = option(
@@ -65,6 +66,7 @@ class SpreadOptions(ParticleOptions):
 @dataclass(frozen=True)
 class TagOptions(ParticleOptions):
     built_in = "simple_tag:SimpleTag"
+    team_sizes: ClassVar = {"adversary": "num_adversaries", "agent": "num_good"}
 
     num_good: int = option(1, "Agents that flee", min=1, max=MAX_BODIES)
     num_adversaries: int = option(3, "Agents that hunt", min=1, max=MAX_BODIES)

@@ -17,6 +17,7 @@ _FINE = 3  # Pillow draws hard edges, so it draws this many times larger and the
 _LEAST_REACH, _MARGIN = 1.3, 1.04
 _LEAST_RADIUS = 4.0  # pixels
 _AREA_RADIUS = 0.12  # a landmark that is larger, and can be entered, is ground such as a forest
+_LEAST_ATTENTION = 0.05  # fainter lines only clutter
 _WHITE, _INK = (1.0, 1.0, 1.0), (0.12, 0.12, 0.14)
 _GRID, _BEYOND = (0.91, 0.91, 0.92), (0.8, 0.8, 0.82)
 
@@ -24,7 +25,7 @@ Emblem = int | str
 """What an agent wears: the number of a polygon's sides, or a letter."""
 
 
-def draw(scenario: Scenario, worlds: Worlds) -> Array:
+def draw(scenario: Scenario, worlds: Worlds, attention: Array) -> Array:
     """The first world, as uint8 `[height, width, 3]`. It depends on the state alone, so replays match."""
     bodies, count = [*scenario.agents, *scenario.landmarks], worlds.num_agents
     places, radii = worlds.state[0, :, X : Y + 1], np.array([body.radius for body in bodies])
@@ -43,6 +44,10 @@ def draw(scenario: Scenario, worlds: Worlds) -> Array:
     canvas.ground(scale, reach, scenario.walls)
     for i in sorted((i for i in landmarks if not _is_marker(bodies[i])), key=lambda i: bodies[i].collides):
         canvas.terrain(*spots[i], colours[i], solid=bodies[i].collides)
+    for agent, right, up, weight in sorted(attention.tolist(), key=lambda line: line[3]):
+        if weight >= _LEAST_ATTENTION and np.isfinite([*places[int(agent)], right, up]).all():
+            x, y, _ = spots[int(agent)]
+            canvas.gaze(x, y, scale * right, -scale * up, weight, colours[int(agent)])
     for i in sorted(agents, key=lambda i: (alive[i], -radii[i])):
         if alive[i]:
             canvas.agent(*spots[i], colours[i], emblems[scenario.agents[i].group])
@@ -122,6 +127,13 @@ class _Canvas:
             self._polygon(x, y, 1.04 * radius, 8, 0, _rgb(colour))
         else:
             self._disc(x, y, radius, _rgb(colour, _WHITE, 0.65), _rgb(colour, _INK, 0.2))
+
+    def gaze(self, x: float, y: float, right: float, down: float, weight: float, colour: Colour) -> None:
+        """A wedge that narrows towards what is attended to, wider and darker the more it is."""
+        across = (1 + 3 * weight) / max(math.hypot(right, down), 1)
+        dx, dy = -down * across, right * across
+        corners = _fine(x + dx, y + dy, x - dx, y - dy, x + right, y + down)
+        self._pen.polygon(corners, _rgb(colour, _WHITE, 0.85 * (1 - weight)))
 
     def marker(self, x: float, y: float, radius: float, colour: Colour) -> None:
         self._polygon(x, y, 1.15 * radius + 2.5, 4, 45, _rgb(_WHITE))

@@ -29,7 +29,8 @@ class ParticleEnv(Environment):
         self.scenario = scenario = load_scenario(options, rules)
         self.worlds, self._max_cycles = context.worlds, options.max_cycles
         self._agents, self._bodies = len(scenario.agents), body_table([*scenario.agents, *scenario.landmarks])
-        sample = scenario.observations(scenario.new_episodes(1, np.random.default_rng(0)))
+        world = scenario.new_episodes(1, np.random.default_rng(0))
+        sample = scenario.observations(world)
         self._controls: dict[str, Controls] = {}
         groups = []
         for name, members in groupby(scenario.agents, lambda agent: agent.group):
@@ -38,7 +39,9 @@ class ParticleEnv(Environment):
             agents = tuple(f"{name}_{number}" for number in range(1 + len(others)))
             width, entities = sample[name].shape[2], tuple(scenario.entities(name))
             groups.append(Group(name, agents, width, controls.space, first.team, entities=entities))
-        self.spec = EnvSpec(tuple(groups), options.max_cycles, stats=scenario.stats)
+        self.spec = EnvSpec(
+            tuple(groups), options.max_cycles, stats=scenario.stats, compact_shape=world.state.shape[1:]
+        )
         self._columns = self.spec.columns
         self._speakers = [name for name, controls in self._controls.items() if controls.words]
         self._everyone = np.ones((self.worlds, self._agents), dtype=bool)
@@ -93,10 +96,13 @@ class ParticleEnv(Environment):
         return self._observe(worlds, self._by_group(np.ones((len(worlds), self._agents), dtype=bool)))
 
     def render(self, compact: Array | None = None) -> Array:
+        return self.render_attention(compact, np.zeros((0, 4)))
+
+    def render_attention(self, compact: Array | None, lines: Array) -> Array:
         from orchestrator_plugins.envs.particles.drawing import draw  # Pillow, which training does not need
 
         state = self._now.state[:1] if compact is None else np.array(compact, dtype=np.float64)[None]
-        return draw(self.scenario, Worlds(state, self._agents))
+        return draw(self.scenario, Worlds(state, self._agents), lines)
 
     def place(self, state: Mapping[str, Any]) -> View:
         """Takes `step` and the arrays of `Worlds`, for one world. What is left out stays as it is."""

@@ -14,6 +14,9 @@ class ParticleOptions:
     """The scenario's module in `scenarios/`, and its class."""
     traits: ClassVar[frozenset[Trait]] = frozenset({Trait.DISCRETE, Trait.ENTITIES})
     """Under the default options."""
+    team_sizes: ClassVar[dict[str, str]] = {}
+    supplies: ClassVar[tuple[str, ...]] = ()
+    """These two are those of `EnvPlugin`."""
 
     max_cycles: int = option(25, "Steps in an episode", min=1)
     continuous_actions: bool = option(False, "Five strengths in [0, 1] in place of one of five moves")
@@ -31,7 +34,14 @@ def particle_plugin(name: str, options: type[ParticleOptions], summary: str) -> 
     defaults = {"train": {"worlds": 64}, "eval": {"episodes": 200, "worlds": 1024}}
     traits = options.traits if options.built_in else None
     return EnvPlugin(
-        name, f"{__package__}.engine:ParticleEnv", options, summary, defaults=defaults, traits=traits
+        name,
+        f"{__package__}.engine:ParticleEnv",
+        options,
+        summary,
+        defaults=defaults,
+        traits=traits,
+        team_sizes=options.team_sizes,
+        supplies=options.supplies,
     )
 
 

@@ -1,6 +1,7 @@
 """Declares the scenarios of the Evolutionary Population Curriculum."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from orchestrator import option
 from orchestrator_plugins.envs.particles.options import MAX_BODIES, ParticleOptions, particle_plugin
@@ -8,6 +9,9 @@ from orchestrator_plugins.envs.particles.options import MAX_BODIES, ParticleOpti
 
 @dataclass(frozen=True)
 class PopulationOptions(ParticleOptions):
+    team_sizes: ClassVar = {"adversary": "num_adversaries", "agent": "num_good"}
+    supplies = ("num_food",)
+
     num_good: int = option(3, "Agents of the team `agent`", min=1, max=MAX_BODIES)
     num_adversaries: int = option(2, "Agents of the team `adversary`", min=1, max=MAX_BODIES)
     num_food: int = option(4, "Pieces of food", min=1, max=MAX_BODIES)

@@ -1,0 +1,69 @@
+"""`orchestrator compete RUN... [OVERRIDES]`"""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+from orchestrator.cli.verbs import Parser, show
+from orchestrator.competition.entrants import read_entrants
+from orchestrator.errors import UserError
+from orchestrator.launch import new_path
+from orchestrator.report import folder
+from orchestrator.streams import SafeStream
+from orchestrator.text import short_path
+
+
+def main(arguments: list[str], started: float) -> None:
+    parser = Parser("compete")
+    add = parser.add_argument
+    add(
+        "runs",
+        nargs="+",
+        metavar="RUN",
+        help="also RUN@best|STEP|all, a sweep, a workflow, random, or env.*=",
+    )
+    add(
+        "--baselines",
+        nargs="+",
+        default=[],
+        metavar="RUN",
+        help="the opponents; default: the runs themselves",
+    )
+    add("--role", metavar="TEAM", help="the only team that the runs play; default: each in turn")
+    add("--paired", action="store_true", help="the first run meets only the first baseline, and so on")
+    add("--episodes", type=int, default=200, metavar="N", help="in each match (default: %(default)s)")
+    add("--seed", type=int, default=0, help="decides the start states (default: %(default)s)")
+    add("--json", action="store_true", help="print one JSON object, and write no files without --out")
+    add("--out", metavar="FOLDER", help="for the tables, JSON and heat map; default: a new one below runs/")
+    given = parser.read(arguments)
+    if given.seed < 0:
+        raise UserError(f"--seed must be at least 0, not {given.seed}.")
+    overrides = [word for word in [*given.runs, *given.baselines] if _is_override(word)]
+    competitors, baselines = read_entrants(
+        *([word for word in words if word not in overrides] for words in (given.runs, given.baselines))
+    )
+    if not competitors:
+        raise UserError("Name the runs that are to compete.")
+    out = Path(given.out or new_path("compete")).expanduser().absolute()
+    folder.require_usable(out)
+
+    from orchestrator.competition import results, tournament  # import torch, which mistakes need not wait for
+
+    rules = tournament.Rules(given.episodes, given.seed, overrides, given.role, given.paired)
+    outcome = tournament.compete(competitors, baselines, rules, on_match=_show_progress)
+    show(json.dumps(outcome.to_json()) if given.json else results.as_text(outcome))
+    if given.out or not given.json:
+        folder.save(out, results.as_files(outcome))
+    if not given.json:
+        show(f"\nThe heat map, tables and JSON are in {short_path(out)}")
+
+
+def _is_override(word: str) -> bool:
+    return bool(re.match(r"\+*[A-Za-z_][\w.]*=", word)) and not Path(word.partition("@")[0]).exists()
+
+
+def _show_progress(done: int, total: int) -> None:
+    if (errors := SafeStream(sys.stderr)).isatty():
+        line = f"{done:,} of {total:,} matches played"
+        errors.write(f"\r{line}" if done < total else f"\r{' ' * len(line)}\r")

@@ -1,0 +1,1 @@
+"""Cross-play: saved teams meet each other on the same start states."""

@@ -1,0 +1,94 @@
+"""The one environment in which all matches are played, and each entrant's policies for it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+
+from orchestrator.competition.entrants import Entrant
+from orchestrator.config.amendment import amend_for_play
+from orchestrator.config.schema import RunConfig
+from orchestrator.contracts.environment import Environment
+from orchestrator.contracts.learner import Policy, PolicyContext
+from orchestrator.errors import UserError
+from orchestrator.machine import require_device
+from orchestrator.random_policy import RandomPolicy
+from orchestrator.report.grouping import spelled
+from orchestrator.saved_policy import SavedPolicy
+from orchestrator.stored_plugins import explaining_missing_plugins
+from orchestrator.training.assembly import build_env
+from orchestrator.training.episodes import Episodes
+from orchestrator.training.evaluation import evaluation_seed, play
+from orchestrator.training.randomness import torch_threads
+
+
+@dataclass(frozen=True)
+class Arena:
+    config: RunConfig
+    env: Environment
+    policies: Mapping[tuple[str, str], Policy]
+    """By entrant and team."""
+
+    def play(self, line_up: Mapping[str, str], seed: int, stop: Callable[[], bool]) -> Episodes:
+        """`line_up` names each team's entrant. The same seed gives the same start states."""
+        policies = {team: self.policies[name, team] for team, name in line_up.items()}
+        return play(self.env, policies, self.config.eval, evaluation_seed(seed), self.config.device, stop)
+
+
+@contextmanager
+def open_arena(entrants: Sequence[Entrant], overrides: Sequence[str]) -> Iterator[Arena]:
+    """Of the sizes at which the entrants trained, the largest that all of them can play."""
+    refusals = []
+    for config in _candidates(entrants, overrides):
+        require_device(config.device)
+        with torch_threads(config.threads), closing(build_env(config, "eval", None)) as env:
+            try:
+                policies = {
+                    (entrant.name, team): _policy(entrant, PolicyContext(env.spec, team, 0, config.device))
+                    for entrant in entrants
+                    for team in env.spec.teams
+                }
+            except UserError as refusal:
+                refusals.append(refusal)
+                continue
+            yield Arena(config, env, policies)
+            return
+    raise refusals[0]
+
+
+def _policy(entrant: Entrant, context: PolicyContext) -> Policy:
+    if not entrant.runs:
+        return RandomPolicy(None, context)
+    if context.team not in entrant.runs:
+        raise UserError(f"{entrant.name} cannot meet the others: it has no team {context.team!r}.")
+    policy = SavedPolicy(None, context)
+    try:
+        policy.load_run(entrant.runs[context.team].path, entrant.checkpoint)
+    except UserError as error:
+        raise UserError(f"{entrant.name} cannot meet the others: {error}") from error
+    return policy
+
+
+def _candidates(entrants: Sequence[Entrant], overrides: Sequence[str]) -> list[RunConfig]:
+    """One config for each size, the largest first. Runs may differ in nothing else of their environment."""
+    configs: list[tuple[str, RunConfig]] = []
+    for entrant in entrants:
+        for run in {run.path: run for run in entrant.runs.values()}.values():
+            with explaining_missing_plugins(run):
+                configs.append((entrant.name, amend_for_play(run.config(), overrides)))
+    if not configs:
+        raise UserError("Name at least one run, whose environment is then the one that is played.")
+    first_name, first = configs[0]
+    plugin, rules = first.env.plugin, asdict(first.env.options)
+    sizes, by_size = [*plugin.team_sizes.values(), *plugin.supplies], {}
+    for name, config in configs:
+        refusal = f"{first_name} and {name} cannot meet: they trained"
+        if config.env.name != plugin.name:
+            raise UserError(f"{refusal} on {plugin.name} and on {config.env.name}.")
+        own = asdict(config.env.options)
+        for key in (key for key in own if key not in sizes and own[key] != rules[key]):
+            raise UserError(
+                f"{refusal} with env.{key}={spelled(rules[key])} and env.{key}={spelled(own[key])}. "
+                "To play under one of these all the same, add it to the command."
+            )
+        by_size.setdefault(tuple(own[key] for key in sizes), config)
+    return [by_size[size] for size in sorted(by_size, key=lambda size: (sum(size), size), reverse=True)]

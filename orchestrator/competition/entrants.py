@@ -1,0 +1,71 @@
+"""Who takes part: one saved policy of a run, or random play."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.errors import UserError
+from orchestrator.store.run_dir import RunDir
+from orchestrator.sweeps.manifest import Manifest
+from orchestrator.text import short_path
+
+RANDOM = "random"
+MAX_ENTRANTS = 200
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    runs: Mapping[str, RunDir]
+    """By team, the run that it comes from. Empty for random play."""
+    checkpoint: str = "last"
+
+    @classmethod
+    def of(cls, name: str, run: RunDir, checkpoint: str = "last") -> "Entrant":
+        run.checkpoints.require_policy(checkpoint)
+        return cls(name, dict.fromkeys(run.spec().teams, run), checkpoint)
+
+
+def read_entrants(*lists: Sequence[str]) -> list[list[Entrant]]:
+    """Each word is `RUN`, `RUN@best|STEP|all`, a sweep, a workflow or `random`."""
+    found = [list({each.name: each for word in words for each in _read(word)}.values()) for words in lists]
+    names = {each.name for own in found for each in own}
+    if len(names) > MAX_ENTRANTS:
+        raise UserError(f"That makes {len(names):,} teams, and a competition holds at most {MAX_ENTRANTS}.")
+    endings = Counter(Path(name).name for name in names)
+    short = {name: Path(name).name if endings[Path(name).name] == 1 else name for name in names}
+    return [[replace(each, name=short[each.name]) for each in own] for own in found]
+
+
+def _read(word: str) -> Iterator[Entrant]:
+    if word == RANDOM:
+        yield Entrant(RANDOM, {})
+        return
+    text, at, checkpoint = word.rpartition("@")
+    if not at or Path(word).expanduser().exists():
+        text, checkpoint = word, "last"
+    path = Path(text).expanduser().resolve()
+    if not Manifest.exists(path):
+        yield from _snapshots(RunDir.open(path), checkpoint)
+    elif not (manifest := Manifest.load(path)).rankings:
+        for job in manifest.jobs:
+            yield from _snapshots(RunDir.open(path / job.name), checkpoint)
+    elif checkpoint != "last":
+        raise UserError(f"{text} enters with its winners' last policies. For another, name one of its runs.")
+    elif winners := manifest.winners():
+        yield Entrant(_name(path), {team: RunDir.open(path / name) for team, name in winners.items()})
+    else:
+        raise UserError(f"The workflow {text} has no winners yet. Resume it, or name one of its runs.")
+
+
+def _snapshots(run: RunDir, checkpoint: str) -> Iterator[Entrant]:
+    wanted = [str(step) for step in run.checkpoints.steps("policy")] if checkpoint == "all" else [checkpoint]
+    if not wanted:
+        raise UserError(f"{run.path} kept no numbered policies. Train with checkpoint.policies=true.")
+    for each in wanted:
+        yield Entrant.of(_name(run.path) + ("" if each == "last" else f"@{each}"), run, each)
+
+
+def _name(path: Path) -> str:
+    return str(path) if short_path(path) == RANDOM else short_path(path)

@@ -1,0 +1,91 @@
+"""A competition's outcome as tables, a heat map and files."""
+
+import json
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from orchestrator.competition.tournament import ALONE, Outcome, Role
+from orchestrator.report import formats, statistics
+from orchestrator.report.canvas import finish, plain, style
+from orchestrator.report.tables import Cell, Table
+from orchestrator.text import file_name
+
+_MOST_LABELLED = 16  # a larger heat map has no room for numbers
+_CELL_INCHES, _LABEL_INCHES, _MOST_INCHES = 0.6, 1.6, 12.0
+
+
+def as_text(outcome: Outcome) -> str:
+    sizes = " against ".join(f"{count} x {team}" for team, count in outcome.sizes.items())
+    heading = f"{outcome.env['name']}, {sizes}: {outcome.rules.episodes:,} episodes a match"
+    return "\n\n".join([formats.printable(heading), *map(formats.as_text, _tables(outcome))])
+
+
+def as_files(outcome: Outcome) -> dict[str, bytes]:
+    files = {"results.json": json.dumps(outcome.to_json(), indent=1).encode()}
+    for table in _tables(outcome):
+        files[f"{table.name}.csv"] = formats.as_csv(table).encode()
+        files[f"{table.name}.tex"] = formats.as_latex(table).encode()
+    with style():
+        picture = finish("heat-map", _heat_map(outcome))
+    return files | {"heat-map.png": picture.png, "heat-map.pdf": picture.pdf}
+
+
+def _tables(outcome: Outcome) -> Iterator[Table]:
+    for role in outcome.roles:
+        yield _returns(role)
+        if outcome.stats:
+            yield _stats(role, outcome)
+    if len(outcome.roles) > 1:
+        rows: list[list[Cell]] = [
+            [place, name, score, *(role.normalised[name] for role in outcome.roles)]
+            for place, (name, score) in enumerate(outcome.ranking.items(), 1)
+        ]
+        header = ["rank", "run", "mean", *(f"as {role.team}" for role in outcome.roles)]
+        yield Table("ranking", "Ranking, by normalised score", header, rows)
+
+
+def _returns(role: Role) -> Table:
+    best, rows = next(iter(role.returns)), list[list[Cell]]()
+    for place, (name, returns) in enumerate(role.returns.items(), 1):
+        against = role.against(name)
+        worst = min(against.values()) if len(against) > 1 else None
+        lead = None if name == best else role.lead(name, best)
+        rows.append([place, name, statistics.mean(returns), lead, worst, role.normalised[name]])
+    header = ["rank", "run", "return", "against the best", "worst match", "normalised"]
+    return Table(f"returns-{file_name(role.team)}", f"As {role.team}: return per agent", header, rows)
+
+
+def _stats(role: Role, outcome: Outcome) -> Table:
+    rows: list[list[Cell]] = []
+    for name in role.returns:
+        values = [role.over_opponents(name, stat) for stat in outcome.stats]
+        rows.append([name, *(statistics.mean(own) if own.size else None for own in values)])
+    return Table(
+        f"stats-{file_name(role.team)}", f"As {role.team}: statistics", ["run", *outcome.stats], rows
+    )
+
+
+def _heat_map(outcome: Outcome) -> Figure:
+    names, matches = list(outcome.ranking), outcome.roles[0].matches
+    opponents = list(dict.fromkeys(opponent for name in names for opponent in matches[name]))
+    opponents = names if set(opponents) == set(names) else opponents
+    width, height = (min(_MOST_INCHES, _CELL_INCHES * len(own)) + _LABEL_INCHES for own in (opponents, names))
+    figure = Figure(figsize=((width + 1.2) * len(outcome.roles), height + 0.3), layout="constrained")
+    for index, role in enumerate(outcome.roles):
+        axes = figure.add_subplot(1, len(outcome.roles), index + 1)
+        by_opponent = map(role.against, names)
+        cells = np.array([[own.get(opponent, np.nan) for opponent in opponents] for own in by_opponent])
+        image = axes.imshow(cells, cmap="viridis", aspect="auto")
+        figure.colorbar(image, ax=axes, label="return per agent")
+        labels = ["alone" if name == ALONE else plain(name, _LABEL_INCHES) for name in opponents]
+        axes.set_xticks(range(len(opponents)), labels, rotation=45, ha="right")
+        axes.set_yticks(range(len(names)), [plain(name, _LABEL_INCHES) for name in names])
+        axes.set(title=plain(f"As {role.team}", width), xlabel="" if opponents == [ALONE] else "opponent")
+        axes.grid(False)
+        for (row, column), value in np.ndenumerate(cells) if max(cells.shape) <= _MOST_LABELLED else ():
+            if not np.isnan(value):
+                ink = "black" if image.norm(value) > 0.6 else "white"
+                axes.text(column, row, f"{value:.3g}", color=ink, ha="center", va="center")
+    return figure

@@ -1,0 +1,172 @@
+"""Plays the matches, and works out each competitor's standing from their episodes."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from orchestrator.competition.arena import Arena, open_arena
+from orchestrator.competition.entrants import Entrant
+from orchestrator.contracts.spec import Array
+from orchestrator.errors import UserError, suggest
+from orchestrator.report import statistics
+from orchestrator.report.statistics import Estimate
+from orchestrator.text import redact
+from orchestrator.training.episodes import Episodes
+
+MAX_EPISODES = 100_000
+ALONE = ""
+"""The opponent of a team that has none."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    episodes: int = 200
+    seed: int = 0
+    overrides: Sequence[str] = ()
+    role: str | None = None
+    """The only team that competitors play."""
+    paired: bool = False
+    """Whether competitor i meets only baseline i."""
+
+
+@dataclass
+class Role:
+    """How the competitors did as one team. An opponent plays all the other teams."""
+
+    team: str
+    matches: Mapping[str, Mapping[str, Episodes]]
+    """By competitor and opponent."""
+
+    def over_opponents(self, competitor: str, metric: str) -> Array:
+        """For each start state that has the metric, its mean over the opponents."""
+        values = np.array([own[metric] for own in self.matches[competitor].values() if metric in own])
+        known = (~np.isnan(values)).sum(0)
+        return np.nansum(values, 0)[known > 0] / known[known > 0]
+
+    @cached_property
+    def returns(self) -> dict[str, Array]:
+        """By competitor, the best first: for each start state, the return per agent."""
+        returns = {
+            name: np.mean([np.nan_to_num(own[f"return/{self.team}"]) for own in matches.values()], axis=0)
+            for name, matches in self.matches.items()
+        }
+        return dict(sorted(returns.items(), key=lambda entry: -entry[1].mean()))
+
+    @cached_property
+    def normalised(self) -> dict[str, float]:
+        """0 for the worst competitor's return and 1 for the best's; 1 for all if they are equal."""
+        means = {name: float(own.mean()) for name, own in self.returns.items()}
+        low, high = min(means.values()), max(means.values())
+        return {name: (mean - low) / (high - low) if high > low else 1.0 for name, mean in means.items()}
+
+    def against(self, competitor: str) -> dict[str, float]:
+        matches = self.matches[competitor].items()
+        return {name: float(np.nan_to_num(own[f"return/{self.team}"]).mean()) for name, own in matches}
+
+    def lead(self, competitor: str, other: str) -> Estimate:
+        """The paired difference of their returns, start state by start state."""
+        return statistics.mean(self.returns[competitor] - self.returns[other])
+
+
+@dataclass
+class Outcome:
+    env: Mapping[str, Any]
+    sizes: Mapping[str, int]
+    """Each team's number of agents."""
+    stats: Sequence[str]
+    rules: Rules
+    roles: Sequence[Role]
+
+    @cached_property
+    def ranking(self) -> dict[str, float]:
+        """By competitor, the best first: the mean over its roles of its normalised score."""
+        scores = {name: fmean(role.normalised[name] for role in self.roles) for name in self.roles[0].matches}
+        return dict(sorted(scores.items(), key=lambda entry: -entry[1]))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "env": redact(dict(self.env)),
+            "episodes": self.rules.episodes,
+            "seed": self.rules.seed,
+            "ranking": [{"name": name, "normalised": score} for name, score in self.ranking.items()],
+            "roles": {
+                role.team: [self._standing(role, name) for name in role.returns] for role in self.roles
+            },
+        }
+
+    def _standing(self, role: Role, name: str) -> dict[str, Any]:
+        return {
+            "name": name,
+            "return": _plain(statistics.mean(role.returns[name])),
+            "normalised": role.normalised[name],
+            "worst": min(role.against(name).values()),
+            "stats": dict(_estimates({stat: role.over_opponents(name, stat) for stat in self.stats})),
+            "lead": {other: _plain(role.lead(name, other)) for other in role.returns if other != name},
+            "matches": [
+                {"opponent": opponent or None, "metrics": dict(_estimates(episodes))}
+                for opponent, episodes in role.matches[name].items()
+            ],
+        }
+
+
+def compete(
+    competitors: Sequence[Entrant],
+    baselines: Sequence[Entrant],
+    rules: Rules,
+    stop: Callable[[], bool] = lambda: False,
+    on_match: Callable[[int, int], None] = lambda done, total: None,
+) -> Outcome:
+    """Without baselines, every competitor meets every competitor, itself included."""
+    if not 2 <= rules.episodes <= MAX_EPISODES:
+        raise UserError(f"A match takes 2 to {MAX_EPISODES:,} episodes, not {rules.episodes:,}.")
+    overrides = [*rules.overrides, f"eval.episodes={rules.episodes}"]
+    with open_arena([*competitors, *baselines], overrides) as arena:
+        spec = arena.env.spec
+        teams = list(spec.teams)
+        if rules.role is not None and rules.role not in teams:
+            raise UserError(f"There is no team {rules.role!r}. {suggest(rules.role, teams, '--role ')}")
+        pairs = _pairs(arena, [c.name for c in competitors], [b.name for b in baselines], rules.paired)
+        line_ups = {
+            (role, name, opponent): tuple(name if team == role else opponent for team in teams)
+            for role in ([rules.role] if rules.role else teams)
+            for name, opponent in pairs
+        }
+        played: dict[tuple[str, ...], Episodes] = {}
+        for line_up in (distinct := dict.fromkeys(line_ups.values())):
+            played[line_up] = arena.play(dict(zip(teams, line_up, strict=True)), rules.seed, stop)
+            on_match(len(played), len(distinct))
+    matches: dict[str, dict[str, dict[str, Episodes]]] = {}
+    for (role, name, opponent), line_up in line_ups.items():
+        matches.setdefault(role, {}).setdefault(name, {})[opponent] = played[line_up]
+    sizes = {team: sum(group.size for group in groups) for team, groups in spec.teams.items()}
+    roles = [Role(team, own) for team, own in matches.items()]
+    return Outcome(arena.config.env.to_dict(), sizes, list(spec.stats), rules, roles)
+
+
+def _pairs(arena: Arena, competitors: list[str], baselines: list[str], paired: bool) -> list[tuple[str, str]]:
+    if len(arena.env.spec.teams) == 1:
+        return [(name, ALONE) for name in dict.fromkeys([*competitors, *baselines])]
+    if not paired:
+        return list(product(competitors, baselines or competitors))
+    if len(competitors) != len(baselines):
+        raise UserError(
+            f"--paired needs as many baselines as competitors, not {len(baselines)} and {len(competitors)}."
+        )
+    return list(zip(competitors, baselines, strict=True))
+
+
+def _estimates(episodes: Episodes) -> Iterator[tuple[str, dict[str, float | None]]]:
+    for name, values in episodes.items():
+        if len(known := values[~np.isnan(values)]):
+            yield name, _plain(statistics.mean(known))
+
+
+def _plain(estimate: Estimate) -> dict[str, float | None]:
+    named = zip(("mean", "low", "high"), estimate, strict=True)
+    return {name: number if math.isfinite(number) else None for name, number in named}

@@ -1,0 +1,1 @@
+"""The Evolutionary Population Curriculum (Long et al., 2020)."""

@@ -9,12 +9,14 @@ from helpers import ROOT, TINY
 from orchestrator import AlgoPlugin, EnvPlugin, LoggerPlugin
 from orchestrator.registry import registry
 from orchestrator.testing import check
+from unity.builds import Build
 
 OPTIONS = {
     "pettingzoo": [f"env.id={ROOT / 'tests/adapters/games.py'}:Relay"],
     "gymnasium": ["env.id=CartPole-v1"],
     "vmas": ["env.id=navigation", "env.max_steps=10"],
     "particles": ["env.scenario=meet.py:Meet"],
+    "unity": ["env.path=Game", "env.synchronous=false"],
 }
 # Their clients take many seconds to start. tests/loggers runs them, kept on loopback.
 SLOW_TRACKERS = {"wandb", "mlflow"}
@@ -28,6 +30,7 @@ def built_in(kind):
 def test_environment(name):
     manual = (ROOT / "docs/environments/own-scenarios.md").read_text()
     Path("meet.py").write_text(manual.split("```python\n")[1].split("```")[0])
+    Build(game="aimbot", agents=3, staggered=True, journal=False)
     check([f"env={name}", *OPTIONS.get(name, [])])
 
 

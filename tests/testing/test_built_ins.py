@@ -30,7 +30,7 @@ def built_in(kind):
 def test_environment(name):
     manual = (ROOT / "docs/environments/own-scenarios.md").read_text()
     Path("meet.py").write_text(manual.split("```python\n")[1].split("```")[0])
-    Build(game="aimbot", agents=3, staggered=True, journal=False)
+    Build(game="aimbot", agents=2, staggered=True, journal=False)
     check([f"env={name}", *OPTIONS.get(name, [])])
 
 

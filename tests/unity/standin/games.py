@@ -113,13 +113,13 @@ class Aimbot:
 
 
 class Rally:
-    """Shaped like Udacity's Tennis. A racket returns the ball if it is under it and jumps as it comes down."""
+    """Shaped like Udacity's Tennis. A racket returns the ball if it is under it and jumps in time."""
 
-    LABEL, IDS, FLIGHT, LIMIT = "TennisBrain", (-1204, 9876), 5, 200
+    LABEL, IDS, LIMIT = "TennisBrain", (-1204, 9876), 200
 
     def __init__(self, script, seed):
         script["brains"] = {self.LABEL: {"continuous": 2, "frame": 8, "stacked": 3}}
-        self.rng = random.Random(seed)
+        self.rng, self.flight = random.Random(seed), script.get("flight", 5)
 
     def serve(self):
         self.rackets, self.speeds = [self.rng.uniform(6, 8) for _ in self.IDS], [0.0, 0.0]
@@ -128,8 +128,8 @@ class Rally:
 
     def strike(self, start):
         """Places are distances from the net on the receiver's side."""
-        self.ball, self.left = start, self.FLIGHT
-        self.ball_speed = (self.rng.uniform(3, 11) - start) / self.FLIGHT
+        self.ball, self.left = start, self.flight
+        self.ball_speed = (self.rng.uniform(3, 11) - start) / self.flight
 
     def reset(self):
         self.serve()
@@ -137,8 +137,8 @@ class Rally:
 
     def step(self, actions):
         moves, rewards = [action["values"] for action in actions[self.LABEL]], [0, 0]
-        self.speeds = [1.5 * clamp(move[0]) for move in moves]
-        self.rackets = [clamp(at - 6.5 - speed, 5.5) + 6.5 for at, speed in zip(self.rackets, self.speeds)]  # noqa: B905
+        self.speeds = [7.5 / self.flight * clamp(move[0]) for move in moves]
+        self.rackets = [clamp(self.rackets[side] - self.speeds[side] - 6.5, 5.5) + 6.5 for side in (0, 1)]
         self.ball, self.left, self.steps = self.ball + self.ball_speed, self.left - 1, self.steps + 1
         missed = False
         if not self.left:

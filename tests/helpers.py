@@ -26,6 +26,7 @@ TINY = [
     "algo.update_every=8",
     "algo.replay_size=150",
 ]
+SMALL_ATTENTION = [*TINY, "algo=att_maddpg", "algo.embedding=4", "algo.sized_for=null", "env.max_cycles=5"]
 
 
 def run_process(*arguments, **options):

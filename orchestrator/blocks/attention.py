@@ -1,7 +1,8 @@
 """Attention over entities, so that the same weights take any number of them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -19,26 +20,18 @@ def attend(queries: Tensor, items: Tensor, visible: Tensor | None = None) -> Ten
 
     `visible` is bool, broadcast to `[..., Q, K]`. A query that sees nothing gets zeros.
     """
-    weights = _weights(queries, items, visible)
-    if queries.shape[-2] == 1:
-        return (weights.transpose(-1, -2) * items).sum(-2, keepdim=True)
-    return weights @ items
-
-
-def _weights(queries: Tensor, items: Tensor, visible: Tensor | None) -> Tensor:
-    if queries.shape[-2] == 1:  # many tiny matrix products are slower than this
-        scores = (queries * items).sum(-1).unsqueeze(-2) / math.sqrt(items.shape[-1])
-    else:
-        scores = queries @ items.transpose(-1, -2) / math.sqrt(items.shape[-1])
-    if visible is None:
-        return scores.softmax(-1)
-    return scores.masked_fill(~visible, _IGNORED).softmax(-1) * visible
+    scores = queries @ items.transpose(-1, -2) / math.sqrt(items.shape[-1])
+    if visible is not None:
+        scores = scores.masked_fill(~visible, _IGNORED)
+    # torch's softmax is slow on a short last axis.
+    weights = scores.movedim(-1, 0).softmax(0).movedim(0, -1)
+    return (weights if visible is None else weights * visible) @ items
 
 
 class EntityEncoder(nn.Module):
     """Maps observations `[batch, agent, size]` to `[batch, agent, outputs]`.
 
-    The observer's own part gives an embedding and a query for each other kind of entity. Dead and unseen
+    The observer's own part gives an embedding, and a query for each other kind of entity. Dead and unseen
     entities are masked. Like `StackedMLP`, it holds sets of weights, chosen along the second axis.
 
     Of a kind with relative positions, it can attend to only the `nearest` few, and with `spacing` it is told
@@ -58,7 +51,7 @@ class EntityEncoder(nn.Module):
         super().__init__()
         self._kinds, self._width, self._reach = tuple(entities), width, (nearest, spacing)
         self.outputs = width * len(entities)
-        columns = [torch.from_numpy(kind.columns()).flatten() for kind in entities]
+        columns = [torch.from_numpy(kind.columns().T).flatten() for kind in entities]
         self._sizes = [len(own) for own in columns]
         self.register_buffer("columns", torch.cat(columns), persistent=False)
         own, *others = (feature_count(kind, entities, spacing) for kind in entities)
@@ -68,49 +61,68 @@ class EntityEncoder(nn.Module):
     def forward(self, observations: Tensor | ObservationBatch, by_every_set: bool = False) -> Tensor:
         """Encoders that are given the same `ObservationBatch` share the work that needs no weights.
 
-        `by_every_set` gives `[batch, set, agent, outputs]`, for an encoder with sets `range(n)`.
+        `by_every_set` gives `[batch, set, agent, outputs]`, for an encoder with the sets `range(n)`.
         """
-        listed = self._surroundings(observations)
-        if by_every_set:
-            listed = [_repeated(kind, self.observer.sets) for kind in listed]
-        own, *queries = self.observer(listed[0].rows).split(self._width, dim=-1)
-        pooled = [
-            torch.zeros_like(own) if items is None else attend(query, items, kind.visible)
-            for query, items, kind in zip(queries, self._items(listed), listed[1:], strict=True)
-        ]
-        return torch.cat([own, *pooled], dim=-1).squeeze(-2)
+        batch = len(observations.values if isinstance(observations, ObservationBatch) else observations)
+        parts, _ = self._attend(self._surroundings(observations), by_every_set)
+        outputs = torch.cat(parts, dim=1).unflatten(2, (-1, batch)).permute(3, 0, 2, 1)
+        return outputs if by_every_set else outputs.flatten(1, 2)
 
     def attention(self, observations: Tensor) -> dict[str, Tensor]:
         """For each kind but the observer's own, the weights `[batch, agent, entity]`."""
         listed, found = self._surroundings(observations), {}
-        _, *queries = self.observer(listed[0].rows).split(self._width, dim=-1)
-        for kind, query, items, seen in zip(
-            self._kinds[1:], queries, self._items(listed), listed[1:], strict=True
-        ):
-            weights = observations.new_zeros((*observations.shape[:-1], kind.count))
-            if items is not None:
-                given = _weights(query, items, seen.visible).squeeze(-2)
-                weights = given if seen.picked is None else weights.scatter(-1, seen.picked, given)
-            found[kind.name] = weights
+        batch, agents, _ = observations.shape
+        for kind, seen, weights in zip(self._kinds[1:], listed[1:], self._attend(listed)[1], strict=True):
+            own = weights.transpose(0, 1).flatten(1)
+            if seen.picked is not None:
+                own = own.new_zeros((kind.count, agents * batch)).scatter(0, seen.picked, own)
+            found[kind.name] = own.reshape(kind.count, agents, batch).permute(2, 1, 0)
         return found
 
-    def _items(self, listed: Sequence[Listed]) -> Iterator[Tensor | None]:
-        for kind, embed in zip(listed[1:], self.embeddings, strict=True):
-            yield embed(kind.rows).relu() if kind.rows.shape[-2] else None
+    def _attend(
+        self, listed: Sequence[Listed], by_every_set: bool = False
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """The output's parts `[block, feature, observer]`, and the weights `[block, entity, observer]`."""
+        blocks = self.observer.blocks
+
+        def in_blocks(tensor: Tensor) -> Tensor:
+            if by_every_set or blocks == 1:
+                return tensor.expand(blocks, *tensor.shape)
+            return tensor.unflatten(-1, (blocks, -1)).movedim(-2, 0)
+
+        own, *queries = self.observer.on_columns(in_blocks(listed[0].features[:, 0])).split(
+            self._width, dim=1
+        )
+        parts, all_weights = [own], []
+        for kind, query, embedding in zip(
+            listed[1:], queries, cast(list[StackedMLP], self.embeddings), strict=True
+        ):
+            if not (count := kind.features.shape[1]):
+                parts.append(torch.zeros_like(own))
+                all_weights.append(own[:, :0])
+                continue
+            items = (
+                embedding.on_columns(in_blocks(kind.features).flatten(2)).relu_().unflatten(2, (count, -1))
+            )
+            scores = (query.unsqueeze(2) * items).sum(1) / math.sqrt(self._width)
+            if kind.visible is None:
+                weights = scores.softmax(1)
+            else:
+                visible = in_blocks(kind.visible)
+                weights = scores.add(1 - visible, alpha=_IGNORED).softmax(1) * visible
+            parts.append((weights.unsqueeze(1) * items).sum(2))
+            all_weights.append(weights)
+        return parts, all_weights
 
     def _surroundings(self, observations: Tensor | ObservationBatch) -> list[Listed]:
         if isinstance(observations, ObservationBatch):
             if self._reach not in observations.derived:
                 observations.derived[self._reach] = self._surroundings(observations.values)
             return observations.derived[self._reach]
-        pieces = observations.index_select(-1, self.columns).split_with_sizes(self._sizes, dim=-1)
-        rows = [
-            piece.unflatten(-1, (kind.count, len(kind.starts)))
+        by_value = observations.transpose(0, 1).flatten(0, 1).T.contiguous()
+        pieces = by_value.index_select(0, self.columns).split_with_sizes(self._sizes)
+        features = [
+            piece.view(len(kind.starts), kind.count, by_value.shape[1])
             for piece, kind in zip(pieces, self._kinds, strict=True)
         ]
-        return surroundings(self._kinds, rows, *self._reach)
-
-
-def _repeated(kind: Listed, times: int) -> Listed:
-    rows = kind.rows.unsqueeze(1).expand(-1, times, *kind.rows.shape[1:])
-    return Listed(rows, None if kind.visible is None else kind.visible.unsqueeze(1))
+        return surroundings(self._kinds, features, *self._reach)

@@ -24,7 +24,9 @@ class StackedMLP(nn.Module):
         self._leak = leak
         self.sets = max(set_of_agent) + 1
         # Where equally many neighbours use each set in turn, no weights need to be gathered.
-        self._in_blocks = list(set_of_agent) == sorted([*range(self.sets)] * (len(set_of_agent) // self.sets))
+        self._in_turn = list(set_of_agent) == sorted([*range(self.sets)] * (len(set_of_agent) // self.sets))
+        self.blocks = self.sets if self._in_turn else len(set_of_agent)
+        """Into how many equal blocks the agents fall, each with one set of weights."""
         self.register_buffer("set_of_agent", torch.tensor(list(set_of_agent)), persistent=False)
         self._layers = len(sizes) - 1
         for layer, (inputs, outputs) in enumerate(pairwise(sizes)):
@@ -37,16 +39,26 @@ class StackedMLP(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         shared = self.sets == 1
         arranged = inputs if shared else inputs.transpose(0, 1)
-        hidden = arranged.reshape(self.sets if self._in_blocks else len(arranged), -1, inputs.shape[-1])
+        hidden = arranged.reshape(self.blocks, -1, inputs.shape[-1])
         for layer in range(self._layers):
-            weight, bias = getattr(self, f"weight{layer}"), getattr(self, f"bias{layer}")
-            if not self._in_blocks:
-                weight, bias = weight[self.set_of_agent], bias[self.set_of_agent]
-            if layer:
-                hidden = nn.functional.leaky_relu_(hidden, self._leak) if self._leak else hidden.relu_()
-            hidden = torch.baddbmm(bias, hidden, weight)
+            weight, bias = self._layer(layer)
+            hidden = torch.baddbmm(bias, self._activated(hidden) if layer else hidden, weight)
         outputs = hidden.view(*arranged.shape[:-1], -1)
         return outputs if shared else outputs.transpose(0, 1)
+
+    def on_columns(self, inputs: Tensor) -> Tensor:
+        """The same from `[block, sizes[0], n]` to `[block, sizes[-1], n]`."""
+        for layer in range(self._layers):
+            weight, bias = self._layer(layer)
+            inputs = torch.baddbmm(bias.mT, weight.mT, self._activated(inputs) if layer else inputs)
+        return inputs
+
+    def _layer(self, layer: int) -> tuple[Tensor, Tensor]:
+        weight, bias = getattr(self, f"weight{layer}"), getattr(self, f"bias{layer}")
+        return (weight, bias) if self._in_turn else (weight[self.set_of_agent], bias[self.set_of_agent])
+
+    def _activated(self, hidden: Tensor) -> Tensor:
+        return nn.functional.leaky_relu_(hidden, self._leak) if self._leak else hidden.relu_()
 
 
 def load_weights(network: nn.Module, saved: Mapping[str, Any]) -> None:

@@ -155,9 +155,16 @@ class EnvironmentChecks:
             len(compacts) == len(views) and all(np.shape(own)[:1] == (played.worlds,) for own in compacts),
             "View.compact is missing or misshapen in some views. Give [world, ...] in each, also in final.",
         )
+        stacked = np.concatenate(compacts)
+        if declared := played.spec.compact_shape:
+            require(
+                stacked.shape[1:] == declared,
+                f"View.compact holds {stacked.shape[1:]} for each world, but compact_shape is {declared}.",
+            )
+            stacked = stacked.astype(np.float32)  # as a replay gives it back
         with self._new() as env:
             env.reset(self._seed + 1)
-            made = env.observe(np.concatenate(compacts))
+            made = env.observe(stacked)
         require_observations(made, played.spec, played.worlds * len(views), "observe()")
         for name, again in made.items():
             for field in ("present", "acts", "values", "masks")[: 3 if again.masks is None else 4]:

@@ -259,6 +259,7 @@ def test_attention_ignores_order_and_whatever_is_dead_or_unseen():
 def test_an_attention_update_costs_the_square_of_the_agents_and_the_cube_with_a_critic_each(shared, power):
     def operations(agents):
         sizes = [f"env.num_good={agents}", f"env.num_food={agents}", f"algo.share_weights={shared}"]
+        sizes.append("algo.nearest=null")
         learner = after_turns(
             1, "env=food_collect", "algo=att_maddpg", "algo.replay_size=64", *sizes, NO_UPDATES
         )

@@ -83,10 +83,9 @@ def test_attention_weights_start_a_larger_team_with_agent_i_as_agent_i_mod_n():
     attention = [*TINY, "algo=att_maddpg", "algo.embedding=4", "algo.share_weights=false", "train.steps=4"]
     small = orchestrator.run([*attention, "env.num_agents=2"]).dir
     large = orchestrator.run([*attention, "env.num_agents=5", f"init.run={small}"]).dir
-    for name, weights in saved_state(small)["last"]["teams"]["agent"].items():
-        np.testing.assert_array_equal(
-            saved_state(large)["last"]["teams"]["agent"][name], weights[[0, 1, 0, 1, 0]]
-        )
+    before, after = (saved_state(run)["last"]["teams"]["agent"]["weights"] for run in (small, large))
+    for name, weights in before.items():
+        np.testing.assert_array_equal(after[name], weights[[0, 1, 0, 1, 0]])
 
 
 @pytest.mark.parametrize(

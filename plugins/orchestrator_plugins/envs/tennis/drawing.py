@@ -33,7 +33,9 @@ def draw(frames: Array) -> Array:
         corners = _pixels(_corners(frames[-1, agent], 1 if agent == LEFT else -1))
         pen.polygon(corners, colour)
         pen.line(corners[:2], _INK, 2 * _FINE)
-    pen.rectangle(_pixels([(-court.NET_HALF_WIDTH, court.NET_TOP), (court.NET_HALF_WIDTH, court.FLOOR)]), _INK)
+    pen.rectangle(
+        _pixels([(-court.NET_HALF_WIDTH, court.NET_TOP), (court.NET_HALF_WIDTH, court.FLOOR)]), _INK
+    )
     return np.asarray(image.reduce(_FINE))
 
 
@@ -45,7 +47,12 @@ def _corners(racket: Array, forward: int) -> list[tuple[float, float]]:
             racket[X] + forward * (along * court.NORMAL_X + across * court.NORMAL_Y),
             racket[Y] + along * court.NORMAL_Y - across * court.NORMAL_X,
         )
-        for along, across in ((court.FACE, -half), (court.FACE, half), (court.BACK, half), (court.BACK, -half))
+        for along, across in (
+            (court.FACE, -half),
+            (court.FACE, half),
+            (court.BACK, half),
+            (court.BACK, -half),
+        )
     ]
 
 

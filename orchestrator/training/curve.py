@@ -56,8 +56,8 @@ def save_curve(
 def _draw_goal(axes: "Axes", goal: Goal, rows: Rows) -> None:
     places, values, window = np.array(goal.places), np.array(goal.values), goal.window
     name, unit = goal.settings.metric.partition("/")[2], "episode" if goal.from_training else "evaluation"
-    style = {"linestyle": "", "markersize": 3, "alpha": 0.35} if goal.from_training else {}
-    axes.plot(places, values, color="tab:blue", marker=".", label=f"each {unit}", **style)
+    style, size, alpha = (".", 3, 0.35) if goal.from_training else (".-", 6, 1)
+    axes.plot(places, values, style, color="tab:blue", markersize=size, alpha=alpha, label=f"each {unit}")
     if 1 < window <= len(values):
         sums = np.concatenate([[0], values.cumsum()])
         means = (sums[window:] - sums[:-window]) / window

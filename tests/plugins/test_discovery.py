@@ -181,6 +181,7 @@ def test_the_reference_names_exactly_the_public_api():
         "orchestrator.blocks",
         "orchestrator.testing",
         "orchestrator_plugins.envs.particles",
+        "orchestrator_plugins.envs.unity",
     }
     for name, names in listed.items():
         module = importlib.import_module(name)

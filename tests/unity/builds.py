@@ -19,14 +19,11 @@ class Build:
     def __init__(self, folder=".", name="Game", **script):
         self.path = Path(folder, f"{name}.x86_64").absolute()
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.rewrite(**script)
+        defaults = {"brains": {BALL: {"continuous": 2}}}
+        self.path.with_suffix(".json").write_text(json.dumps(defaults | script))
         self.command = [sys.executable, str(STAND_IN / "player.py"), str(self.path.with_suffix(".json"))]
         self.path.write_text(f'#!/bin/sh\nexec {shlex.join(self.command)} "$@"\n')
         self.path.chmod(0o755)
-
-    def rewrite(self, **script):
-        defaults = {"brains": {BALL: {"continuous": 2}}}
-        self.path.with_suffix(".json").write_text(json.dumps(defaults | script))
 
     def journals(self):
         """By process id, what each player has noted: its commands in a list, and the rest by name."""

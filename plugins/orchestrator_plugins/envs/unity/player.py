@@ -46,7 +46,7 @@ class Player:
             if executable is None:
                 news.warn(
                     f"There is no env.path, so the Unity Editor has {options.timeout:g} s to connect "
-                    f"to port {self._link.port}. Press Play."
+                    f"to port {self._link.port}. Press Play there, or Ctrl-C twice to give up."
                 )
             else:
                 if context.run_dir:
@@ -113,7 +113,8 @@ class Player:
         if not starting:
             raise PlayerError(
                 f"The player sent nothing for {timeout:g} s. It hangs or is paused, or no agent whose "
-                "Behavior Type is Default asks for a decision. If it is only slow, raise env.timeout."
+                "Behavior Type is Default asks for a decision. If it is only slow, raise env.timeout "
+                "(for a resume, in the run's config.yaml)."
             )
         advice = (
             "Check that it is an ML-Agents build, with an agent whose Behavior Type is Default"

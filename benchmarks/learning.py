@@ -2,13 +2,15 @@
 
     python benchmarks/learning.py [PATTERN ...]      only the cases whose overrides match one
 
-Two runs train at once, so use a quiet machine with at least 2 cores. Each last policy then
-plays 1,000 episodes that its run never saw. A missed target exits with 1.
+Two runs train at once, each on one thread. A time limit holds for the CPU seconds of a run's whole process,
+which other work on the machine changes little. Each last policy then plays 1,000 episodes that its run never
+saw. A missed target exits with 1.
 """
 
 import argparse
 import json
 import math
+import os
 import re
 import statistics
 import subprocess
@@ -22,6 +24,7 @@ from time import monotonic
 from scipy import stats
 
 FRESH_SEED = 10_000
+FORAGING = "env=gymnasium env.id=lbforaging:Foraging-8x8-2p-2f-coop-v3"
 
 
 @dataclass(frozen=True)
@@ -32,13 +35,17 @@ class Case:
     seconds: float = math.inf
     metric: str = "return"
     episodes: int = 1000
+    seeds: int = 3
 
 
 CASES = [
     *(Case(f"algo={algo}", -9.0, 90) for algo in ("mappo", "ippo")),
-    *(Case(f"algo={algo}", -12, 180) for algo in ("matd3", "mean_field", "att_maddpg")),
-    *(Case(f"algo={algo}", -15, 180) for algo in ("ddpg", "bicnet", "bicnet_recurrent")),
-    *(Case(f"env.rules=classic algo={algo}", -126.6, 300) for algo in ("maddpg", "mappo")),
+    *(
+        Case(f"algo={algo}", -12, 180)
+        for algo in ("matd3", "mean_field", "att_maddpg", "vdn", "qmix", "masac")
+    ),
+    *(Case(f"algo={algo}", -15, 180) for algo in ("ddpg", "bicnet", "bicnet_recurrent", "iql", "isac")),
+    *(Case(f"env.rules=classic algo={algo}", -126.6, 300) for algo in ("maddpg", "mappo", "qmix")),
     *(
         Case(f"env=simple_speaker_listener algo={algo}", 0.133, metric="distance")
         for algo in ("maddpg", "mappo")
@@ -46,11 +53,13 @@ CASES = [
     *(Case(f"env={env} algo=maddpg", None) for env in ("simple_tag", "simple_adversary")),
     Case("env=gymnasium env.id=CartPole-v1 algo=ippo", 475, episodes=100),
     Case("env=gymnasium env.id=Pendulum-v1 algo=ddpg", -200, episodes=100),
+    # The two players' rewards add up to the share of the food that they collect.
+    *(Case(f"{FORAGING} algo={algo}", 0.5, 1200, "team_return/agent", seeds=1) for algo in ("vdn", "mappo")),
 ]
 
 
-def train(case: Case, seed: int, folder: Path) -> float:
-    """Seconds from process start to exit."""
+def train(case: Case, seed: int, folder: Path) -> tuple[float, float]:
+    """CPU seconds and wall seconds, from process start to exit."""
     started = monotonic()
     command = [
         sys.executable,
@@ -60,8 +69,16 @@ def train(case: Case, seed: int, folder: Path) -> float:
         f"seed={seed}",
         f"run_dir={folder}",
     ]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return monotonic() - started
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        if hasattr(os, "wait4"):
+            _, status, usage = os.wait4(process.pid, 0)
+            process.returncode, cpu = os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime
+        else:  # on Windows, the wall time stands in
+            process.wait()
+            cpu = monotonic() - started
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return cpu, monotonic() - started
 
 
 def episodes_of(case: Case, run: Path, random_team: str | None = None) -> dict:
@@ -103,7 +120,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("words", nargs="*")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, help="3 by default, and 1 for foraging")
     parser.add_argument("--jobs", type=int, default=2, help="runs at once")
     given = parser.parse_args()
     cases = [
@@ -114,17 +131,18 @@ def main() -> int:
     all_met = True
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(given.jobs) as pool:
         runs = {
-            case: [Path(scratch, f"{n}-{seed}") for seed in range(given.seeds)]
+            case: [Path(scratch, f"{n}-{seed}") for seed in range(given.seeds or case.seeds)]
             for n, case in enumerate(cases)
         }
         times = {case: [pool.submit(train, case, *job) for job in enumerate(runs[case])] for case in cases}
         for case in cases:
-            slowest = max(future.result() for future in times[case])
+            cpu, wall = map(max, zip(*(future.result() for future in times[case]), strict=True))
             text, met = (against_random if case.target is None else against_target)(case, runs[case])
-            met &= slowest <= case.seconds
+            met &= cpu <= case.seconds
             all_met &= met
             print(
-                f"{'met   ' if met else 'MISSED'}  {case.overrides}: {text}; slowest run {slowest:.0f} s",
+                f"{'met   ' if met else 'MISSED'}  {case.overrides}: {text}; "
+                f"slowest run {cpu:.0f} s of CPU, {wall:.0f} s of wall time",
                 flush=True,
             )
     return 0 if all_met else 1

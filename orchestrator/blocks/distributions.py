@@ -53,18 +53,14 @@ class ActionDistribution:
     def _draw(scores: list[Tensor], values: Tensor) -> Tensor:
         return torch.cat([*(own.max(0).indices.unsqueeze(-1) for own in scores), values], dim=-1)
 
-    def chances(self) -> Tensor:
-        """`[..., choices]`: each branch's probabilities, side by side."""
-        return torch.cat(self._log_chances).exp().movedim(0, -1)
-
-    @torch.no_grad()
     def sample_one_hot(self) -> Tensor:
-        """`[..., choices]`: a draw of the branches alone, laid out as `chances` are."""
+        """`[..., choices]`: a draw of the branches alone, with the gradient of their probabilities."""
         drawn = [
-            torch.zeros_like(own).scatter_(0, own.max(0, keepdim=True).indices, 1.0)
+            torch.zeros_like(own).scatter_(0, own.detach().max(0, keepdim=True).indices, 1.0)
             for own in self._noisy_scores()
         ]
-        return torch.cat(drawn).movedim(0, -1)
+        chances = torch.cat(self._log_chances).exp()
+        return (torch.cat(drawn) + (chances - chances.detach())).movedim(0, -1)
 
     def log_prob(self, draws: Tensor) -> Tensor:
         terms = [

@@ -63,6 +63,8 @@ class QLearner(Learner):
         parts = self.policy.values.networks if self.networks.mixer is None else None
         self.optimiser = Optimiser(self.networks, options.lr, options.clip_norm, parts=parts)
         self.target = Target(self.networks, self.optimiser)
+        for name, normaliser in self.policy.values.normalisers.items():
+            self.target.network.agents.groups[name].normaliser = normaliser  # a target follows only weights
         self._schedule = UpdateSchedule(options.warmup, options.update_every, random_warmup=False)
 
     @property
@@ -86,6 +88,9 @@ class QLearner(Learner):
         self.replay.add(transition)
         if options.recurrent:
             self.policy.forget(transition.ended)
+        for name, normaliser in self.policy.values.normalisers.items():
+            seen = ObservationBatch.of(transition.before.groups[name], self.context.device)
+            normaliser.update(seen.values, seen.acts)
         due = self._schedule.advance(transition.steps, self.replay.rows)
         if not due or (isinstance(self.replay, EpisodeReplay) and not self.replay.episodes):
             return {}
@@ -162,12 +167,13 @@ class QLearner(Learner):
         }
 
     def state_dict(self) -> Tree:
-        """The optimiser holds all weights. The mixer's are given by name too, for `start_from`."""
+        """The optimiser holds all weights. The policy adds its normalisers; `start_from` takes the mixer."""
         parts = {name: part.state_dict() for name, part in self._parts().items()}
         mixer = {} if self.networks.mixer is None else dict(self.networks.mixer.state_dict())
-        return {**parts, "memory": self.policy.memory(), "mixer": mixer}
+        return {**parts, "memory": self.policy.memory(), "mixer": mixer, "policy": self.policy.state_dict()}
 
     def load_state_dict(self, state: Tree) -> None:
+        self.policy.load_state_dict(state["policy"])
         self.policy.load_memory(state["memory"])
         for name, part in self._parts().items():
             if name != "replay" or name in state:

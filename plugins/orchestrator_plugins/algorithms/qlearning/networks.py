@@ -7,10 +7,21 @@ from torch import Tensor, nn
 from torch.nn.functional import elu
 
 from orchestrator import Group, PolicyContext
-from orchestrator.blocks import EpisodeBatch, ObservationBatch, PluggedNetwork, StackedGRU, StackedMLP, joined
+from orchestrator.blocks import (
+    EpisodeBatch,
+    ObservationBatch,
+    PluggedNetwork,
+    RunningNormaliser,
+    StackedGRU,
+    StackedMLP,
+    joined,
+)
 from orchestrator_plugins.algorithms.qlearning.plugin import IqlOptions, QmixOptions, QOptions
 
 Seen = Mapping[str, ObservationBatch]
+
+_OUTLIER = 10.0  # standard deviations
+_MIXER_SPREAD = 0.1
 
 
 class GroupValues(nn.Module):
@@ -19,7 +30,10 @@ class GroupValues(nn.Module):
     def __init__(self, options: QOptions, group: Group) -> None:
         super().__init__()
         sets = [0] * group.size if options.share_weights else range(group.size)
-        self.front, self.gru = nn.Sequential(), None
+        self.normaliser = (
+            RunningNormaliser(group.observation_size) if options.normalise_observations else None
+        )
+        self.front, self.gru, self._dueling = nn.Sequential(), None, options.dueling
         inputs, hidden = group.observation_size, options.hidden
         if options.network:
             self.front.append(
@@ -30,38 +44,51 @@ class GroupValues(nn.Module):
             self.front.extend([StackedMLP([inputs, hidden[0]], sets), nn.ReLU()])
             self.gru = StackedGRU(hidden[0], sets)
             inputs, hidden = 2 * hidden[0], hidden[1:]
-        self.head = StackedMLP([inputs, *hidden, group.actions.choices], sets)
+        self.head = StackedMLP([inputs, *hidden, group.actions.choices + bool(options.dueling)], sets)
 
     def forward(
         self, seen: ObservationBatch, memory: Tensor | None = None, ended: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """The values, and the memory after each row. With a memory, rows are as `StackedGRU` takes them."""
-        features = self.front(seen.values)
+        inputs = self.normaliser(seen.values).clamp_(-_OUTLIER, _OUTLIER) if self.normaliser else seen.values
+        features = self.front(inputs)
         if self.gru is None:
-            return self.head(features), None
+            return self._values(features), None
         memories = self.gru(
             features, memory, seen.acts, torch.zeros_like(seen.acts) if ended is None else ended
         )
-        return self.head(torch.cat([features, memories], dim=2)), memories
+        return self._values(torch.cat([features, memories], dim=2)), memories
+
+    def _values(self, features: Tensor) -> Tensor:
+        outputs: Tensor = self.head(features)
+        if not self._dueling:
+            return outputs
+        of_state, advantages = outputs[..., :1], self._dueling * outputs[..., 1:]
+        return of_state - advantages.mean(2, keepdim=True) + advantages
 
 
 class TeamValues(nn.Module):
     def __init__(self, options: QOptions, context: PolicyContext) -> None:
         super().__init__()
-        self._sizes = {group.name: group.size for group in context.groups}
+        self._sizes = [group.size for group in context.groups]
         self._memory_width = options.hidden[0] if options.recurrent else 0
-        self.networks = nn.ModuleList(GroupValues(options, group) for group in context.groups)
+        self.groups = {group.name: GroupValues(options, group) for group in context.groups}
+        self.networks = nn.ModuleList(self.groups.values())
+
+    @property
+    def normalisers(self) -> dict[str, RunningNormaliser]:
+        return {name: own.normaliser for name, own in self.groups.items() if own.normaliser}
 
     def forward(self, seen: Seen) -> dict[str, Tensor]:
         """For agents without a memory."""
-        return {name: own(seen[name])[0] for name, own in zip(self._sizes, self.networks, strict=True)}
+        return {name: own(seen[name])[0] for name, own in self.groups.items()}
 
     def step(self, seen: Seen, memory: dict[str, Tensor]) -> dict[str, Tensor]:
         """One moment of play, which moves each group's `memory` on. A missing one is blank."""
         if not self._memory_width:
             return self.forward(seen)
         values = {}
-        for name, network in zip(self._sizes, self.networks, strict=True):
+        for name, network in self.groups.items():
             before = memory[name] if name in memory else self._blank(seen[name].acts)
             values[name], memory[name] = network(seen[name], before)
         return values
@@ -69,11 +96,9 @@ class TeamValues(nn.Module):
     def over_episodes(self, batch: EpisodeBatch) -> dict[str, Tensor]:
         """`[time, episode, agent, choices]` at all times of `batch.seen`."""
         ended = 1 - torch.cat([batch.continues, torch.zeros_like(batch.continues[:1])]).flatten(0, 1)
-        by_group = zip(
-            self._sizes, self.networks, ended.split_with_sizes([*self._sizes.values()], 1), strict=True
-        )
+        by_group = zip(self.groups.items(), ended.split_with_sizes(self._sizes, 1), strict=True)
         values = {}
-        for name, network, own_ended in by_group:
+        for (name, network), own_ended in by_group:
             seen = batch.seen[name]
             rows = ObservationBatch(seen.values.flatten(0, 1), seen.acts.flatten(0, 1))
             values[name] = network(rows, self._blank(seen.acts[0]), own_ended)[0].unflatten(
@@ -111,8 +136,13 @@ class MonotonicMixer(Mixer):
             state = joined(own.values * own.acts.unsqueeze(2) for own in seen.values())
         made: Tensor = self.hypernetwork(state.unsqueeze(1)).squeeze(1)
         first, first_bias, second, second_bias = made.split_with_sizes(self._pieces, 1)
-        hidden = elu((values.unsqueeze(2) * first.abs().view(*values.shape, -1)).sum(1) + first_bias)
-        return (hidden * second.abs()).mean(1, keepdim=True) + second_bias
+        hidden = elu((values.unsqueeze(2) * _positive(first).view(*values.shape, -1)).sum(1) + first_bias)
+        return (hidden * _positive(second)).mean(1, keepdim=True) + second_bias
+
+
+def _positive(made: Tensor) -> Tensor:
+    """Near 1 at first, as in VDN. Weights near 0 let the biases explain all, and the agents learn nothing."""
+    return (1 + _MIXER_SPREAD * made).abs()
 
 
 class Networks(nn.Module):

@@ -15,6 +15,10 @@ class QOptions:
     network_options: dict[str, Any] = option({}, "That network's options")
     share_weights: bool = option(True, "One network for each group, not one per agent")
     recurrent: bool = option(False, "Give agents a memory, a GRU after the first hidden layer")
+    dueling: float | None = option(
+        None, "Learn a state's value plus this times each action's advantage; null: values directly", above=0
+    )
+    normalise_observations: bool = option(False, "Standardise what the agents' networks see")
     reward_scale: float = option(1.0, "Rewards are multiplied by this for learning, not in metrics", above=0)
     gamma: float = option(0.99, "Discount per step", min=0, max=1)
     lr: float = option(1e-3, "Adam's step size", above=0, max=1e6)

@@ -1,12 +1,12 @@
-"""Twin critics. Each takes its agent's continuous values, and gives a value for each of its choices."""
+"""Twin critics. They give `[twin, row, value]`: a value for each agent of the team, or one for all."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from orchestrator import Group, PolicyContext
+from orchestrator import EnvSpec, Group, PolicyContext
 from orchestrator.blocks import ActionCodec, ObservationBatch, StackedMLP, joined
 from orchestrator_plugins.algorithms.sac.plugin import SacOptions
 from orchestrator_plugins.algorithms.sac.policy import weight_sets
@@ -14,70 +14,99 @@ from orchestrator_plugins.algorithms.sac.policy import weight_sets
 
 @dataclass(slots=True)
 class Situation:
-    """Dicts are by group. Only a central critic reads more than its own group's observations."""
+    """Dicts are by group. Only a central critic reads more than its own group's."""
 
     seen: Mapping[str, ObservationBatch]
     state: Tensor
     actions: Mapping[str, Tensor]
 
+    def whole(self, spec: EnvSpec) -> tuple[Tensor, Tensor]:
+        """The state and the joint action, each `[row, 1, ...]`."""
+        state = self.state
+        if not spec.state_size:  # what an absent agent observes may be anything
+            state = joined(own.values * own.acts.unsqueeze(2) for own in self.seen.values())
+        return state.unsqueeze(1), joined(self.actions[group.name] for group in spec.groups).unsqueeze(1)
 
-class GroupCritics(nn.Module):
-    """A central one also sees the state, the others' actions and, if it is shared, whose value it gives."""
+
+def _state_size(spec: EnvSpec) -> int:
+    return spec.state_size or sum(group.size * group.observation_size for group in spec.groups)
+
+
+def _owners(spec: EnvSpec) -> list[str]:
+    """Whose each entry of the joint action is."""
+    return [agent for g in spec.groups for agent in g.agents for _ in range(ActionCodec(g.actions).width)]
+
+
+class _Twins(nn.Module):
+    def __init__(self, options: SacOptions, inputs: int, sets: Sequence[int]) -> None:
+        super().__init__()
+        self.twins = nn.ModuleList(StackedMLP([inputs, *options.hidden, 1], sets) for _ in range(2))
+
+    def _values(self, parts: Sequence[Tensor]) -> Tensor:
+        inputs = torch.cat([part.expand(*parts[0].shape[:2], -1) for part in parts], dim=2)
+        return torch.stack([twin(inputs) for twin in self.twins]).squeeze(3)
+
+
+class _TeamTwins(_Twins):
+    """Q(state, every action), through which all of the team's actors learn at once."""
+
+    def __init__(self, options: SacOptions, spec: EnvSpec) -> None:
+        super().__init__(options, _state_size(spec) + len(_owners(spec)), [0])
+        self._spec = spec
+
+    def forward(self, now: Situation) -> Tensor:
+        return self._values(now.whole(self._spec))
+
+
+class _OwnTwins(_Twins):
+    """Q(own observation, own action) for each agent of a group."""
+
+    def __init__(self, options: SacOptions, group: Group, more_inputs: int = 0) -> None:
+        inputs = group.observation_size + ActionCodec(group.actions).width + more_inputs
+        super().__init__(options, inputs, weight_sets(options, group))
+        self._name = group.name
+
+    def forward(self, now: Situation) -> Tensor:
+        return self._values([now.seen[self._name].values, now.actions[self._name], *self._more(now)])
+
+    def _more(self, now: Situation) -> Sequence[Tensor]:
+        return ()
+
+
+class _CentralTwins(_OwnTwins):
+    """Also sees the state, whose value it gives, and the others' actions, which get no gradient from it."""
 
     others: Tensor
     identity: Tensor
 
-    def __init__(self, options: SacOptions, context: PolicyContext, group: Group) -> None:
-        super().__init__()
-        self._group, self._spec, self._central = group, context.spec, options.central_critic
-        inputs = group.observation_size + group.actions.continuous
-        if self._central:
-            groups = self._spec.groups
-            owners = [
-                agent for g in groups for agent in g.agents for _ in range(ActionCodec(g.actions).width)
-            ]
-            others = torch.tensor([[float(owner != agent) for owner in owners] for agent in group.agents])
-            identity = torch.eye(group.size)[:, : group.size * options.share_weights]
-            self.register_buffer("others", others, persistent=False)
-            self.register_buffer("identity", identity, persistent=False)
-            state_size = self._spec.state_size or sum(g.size * g.observation_size for g in groups)
-            inputs += state_size + len(owners) + identity.shape[1]
-        sizes = [inputs, *options.hidden, max(1, group.actions.choices)]
-        self.twins = nn.ModuleList(StackedMLP(sizes, weight_sets(options, group)) for _ in range(2))
+    def __init__(self, options: SacOptions, group: Group, spec: EnvSpec) -> None:
+        owners = _owners(spec)
+        super().__init__(options, group, _state_size(spec) + len(owners) + group.size)
+        self._spec = spec
+        others = torch.tensor([[owner != agent for owner in owners] for agent in group.agents])
+        self.register_buffer("others", others.float(), persistent=False)
+        self.register_buffer("identity", torch.eye(group.size), persistent=False)
 
-    def forward(self, now: Situation, own: Tensor) -> Tensor:
-        """`[twin, row, agent]`: the value of each agent's `own` action, while the others keep to `now`'s.
-
-        With probabilities in place of one-hot choices, it is the exact mean over the choices.
-        """
-        choices = self._group.actions.choices
-        parts = [now.seen[self._group.name].values]
-        if self._group.actions.continuous:
-            parts.append(own[..., choices:])
-        if self._central:
-            joint = joined(now.actions[group.name] for group in self._spec.groups)
-            shared = self._state(now).unsqueeze(1), joint.unsqueeze(1) * self.others, self.identity
-            parts += [part.expand(*own.shape[:2], -1) for part in shared]
-        inputs = torch.cat(parts, dim=2)
-        values = torch.stack([twin(inputs) for twin in self.twins])
-        return (values * own[..., :choices]).sum(3) if choices else values.squeeze(3)
-
-    def _state(self, now: Situation) -> Tensor:
-        if self._spec.state_size:
-            return now.state
-        # What an absent agent observes may be anything.
-        return joined(own.values * own.acts.unsqueeze(2) for own in now.seen.values())
+    def _more(self, now: Situation) -> Sequence[Tensor]:
+        state, joint = now.whole(self._spec)
+        return state, joint.detach() * self.others, self.identity
 
 
 class Critics(nn.Module):
     def __init__(self, options: SacOptions, context: PolicyContext) -> None:
         super().__init__()
-        self._names = [group.name for group in context.groups]
-        groups = [GroupCritics(options, context, group) for group in context.groups]
-        self.groups = nn.ModuleList(groups)
-        self.separate = [twin for critics in groups for twin in critics.twins]
+        spec, central = context.spec, options.central_critic
+        # One value is enough when the agents share their weights and their reward, and the critic sees all.
+        self.as_a_team = central and options.share_weights and options.reward == "team"
+        pairs: Sequence[_Twins]
+        if self.as_a_team:
+            pairs = [_TeamTwins(options, spec)]
+        else:
+            pairs = [
+                _CentralTwins(options, g, spec) if central else _OwnTwins(options, g) for g in context.groups
+            ]
+        self.pairs = nn.ModuleList(pairs)
+        self.separate = [twin for pair in pairs for twin in pair.twins]
 
-    def forward(self, now: Situation, own: Mapping[str, Tensor]) -> Tensor:
-        """`[twin, row, agent]` over the team."""
-        by_group = zip(self._names, self.groups, strict=True)
-        return torch.cat([critics(now, own[name]) for name, critics in by_group], dim=2)
+    def forward(self, now: Situation) -> Tensor:
+        return torch.cat([pair(now) for pair in self.pairs], dim=2)

@@ -1,16 +1,17 @@
 """Soft actor-critic. For agent i, with ' marking targets and next observations, and H its entropy:
 
-V_i(s)      = min over the twins of E[Q_i(s, a)] + alpha H_i,  each a_j drawn from agent j's actor
+V_i(s)      = min over the twins of Q_i(s, a) + alpha H_i,  each a_j drawn afresh from agent j's actor
 y_i         = r_i + gamma (1 - terminated_i) V'_i(s')
 critics     : minimise (Q_i(s, a) - y_i)^2
 actor       : maximise V_i(s)
 temperature : minimise log(alpha) (H_i - the aim)
 
-The mean over the agent's own choices is exact; its continuous values and the others' actions are one draw.
-What Q sees of s and a is in critics.py.
+What Q sees of s and a is in critics.py. One Q for the team takes the means of r_i and of alpha H_i, and
+terminates when no agent goes on.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -79,15 +80,15 @@ class Sac(Learner):
         return means | {"temperature": self.temperatures.mean()}
 
     def update(self, batch: TransitionBatch) -> dict[str, float]:
-        """Agents' losses are summed, as separate networks' would be; the metrics are means."""
-        played = Situation(batch.before, batch.state, batch.actions)
-        errors = self.critics(played, batch.actions) - self.td_targets(batch)
-        critic_loss = masked_mean(errors.square().sum(0), batch.acted)
+        """Each value's loss is summed, as separate networks' would be; the metrics are means."""
+        played, counts = Situation(batch.before, batch.state, batch.actions), self._by_value(batch.acted)
+        errors = self.critics(played) - self.td_targets(batch)
+        critic_loss = masked_mean(errors.square().sum(0), counts)
         self.critic_optimiser.step(critic_loss.sum())
 
         draws = self.policy.draw(batch.before)
-        q = _lower_value(self.critics, played, draws)
-        actor_loss = -masked_mean(q + self.temperatures.bonus(draws), batch.acted)
+        q, bonus = self._soft_value(self.critics, played, draws)
+        actor_loss = -masked_mean(q + bonus, counts)
         self.actor_optimiser.step(actor_loss.sum())
 
         self.temperature_optimiser.step(self.temperatures.loss(draws, batch.before))
@@ -98,20 +99,31 @@ class Sac(Learner):
         return {
             "critic_loss": critic_loss.mean().item() / 2,
             "actor_loss": actor_loss.mean().item(),
-            "q": masked_mean(q.detach().flatten(), batch.acted.flatten()).item(),
+            "q": masked_mean(q.detach().flatten(), counts.flatten()).item(),
             "entropy": masked_mean(entropy.flatten(), batch.acted.flatten()).item(),
         }
 
     @torch.no_grad()
     def td_targets(self, batch: TransitionBatch) -> Tensor:
-        options, rewards = self.options, batch.rewards
-        if options.reward == "team":
-            rewards = masked_mean(rewards.T, batch.acted.T).unsqueeze(1)
+        options = self.options
+        rewards = _team_mean(batch.rewards, batch.acted) if options.reward == "team" else batch.rewards
         others = other_teams_next_actions(self.context, batch) if options.central_critic else {}
-        draws = self.policy.draw(batch.after)
-        next_q = _lower_value(self.target.network, Situation(batch.after, batch.next_state, others), draws)
-        next_values = next_q + self.temperatures.bonus(draws)
-        return options.reward_scale * rewards + options.gamma * batch.continues * next_values
+        after = Situation(batch.after, batch.next_state, others)
+        q, bonus = self._soft_value(self.target.network, after, self.policy.draw(batch.after))
+        return options.reward_scale * rewards + options.gamma * self._by_value(batch.continues) * (q + bonus)
+
+    def _soft_value(
+        self, critics: Critics, now: Situation, draws: Mapping[str, Draw]
+    ) -> tuple[Tensor, Tensor]:
+        """V's two terms, `[row, value]`, when the team acts by its draws and other teams as in `now`."""
+        actions = {**now.actions, **{name: draw.action for name, draw in draws.items()}}
+        bonus = self.temperatures.bonus(draws)
+        if critics.as_a_team:
+            bonus = _team_mean(bonus, joined(now.seen[name].acts for name in draws))
+        return torch.minimum(*critics(replace(now, actions=actions))), bonus
+
+    def _by_value(self, flags: Tensor) -> Tensor:
+        return flags.amax(1, keepdim=True) if self.critics.as_a_team else flags
 
     @torch.no_grad()
     def target_actions(self, batch: Mapping[str, ObservationBatch]) -> Mapping[str, Tensor]:
@@ -151,8 +163,5 @@ class Sac(Learner):
                 part.load_state_dict(state[name])
 
 
-def _lower_value(critics: Critics, now: Situation, draws: Mapping[str, Draw]) -> Tensor:
-    """`[row, agent]`: the lower twin's value when the team acts by its draws, and other teams as in `now`."""
-    actions = {**now.actions, **{name: draw.action for name, draw in draws.items()}}
-    own = {name: draw.soft for name, draw in draws.items()}
-    return torch.minimum(*critics(Situation(now.seen, now.state, actions), own))
+def _team_mean(values: Tensor, acts: Tensor) -> Tensor:
+    return masked_mean(values.T, acts.T).unsqueeze(1)

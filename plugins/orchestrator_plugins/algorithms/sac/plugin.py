@@ -13,7 +13,9 @@ class SacOptions:
     hidden: list[int] = option([64, 64], "Widths of the hidden layers of actors and critics", min=1, max=8192)
     network: str | None = option(None, "A plugin's network, in front of each actor", plugin=NetworkPlugin)
     network_options: dict[str, Any] = option({}, "That network's options")
-    share_weights: bool = option(True, "One actor and one pair of critics for each group, not for each agent")
+    share_weights: bool = option(
+        True, "Agents of a group share an actor and critics, and have none of their own"
+    )
     reward: Literal["own", "team"] = option("own", "Learn from each agent's own reward or the team's mean")
     reward_scale: float = option(1.0, "Rewards are multiplied by this for learning, not in metrics", above=0)
     gamma: float = option(0.99, "Discount per step", min=0, max=1)

@@ -32,9 +32,7 @@ class Draw:
     """One group's actions, `[row, agent, ...]`, in the encoding of `ActionCodec`."""
 
     action: Tensor
-    """Has no gradient, and is zero for agents that do not act."""
-    soft: Tensor
-    """Each branch's probabilities in place of its choice, then the same continuous values, with gradients."""
+    """Zero for agents that do not act. A one-hot choice has the gradient of its probabilities."""
     entropy: Tensor
     """Two entries: the branches' entropy, and minus the log density of the continuous values."""
 
@@ -61,19 +59,15 @@ class Actor(nn.Module):
         space = self.codec.space
         outputs: Tensor = self.network(seen.values)
         logits, mean, spread = outputs.split_with_sizes([space.choices, *[space.continuous] * 2], 2)
-        actions, soft, entropy = [], [], [torch.zeros_like(seen.acts)] * 2
+        actions, entropy = [], [torch.zeros_like(seen.acts)] * 2
         if self._branches:
             choices = ActionDistribution(self._branches, logits, spread[..., :0], seen.masks)
             actions.append(choices.sample_one_hot())
-            soft.append(choices.chances())
             entropy[0] = choices.entropy()
         if space.continuous:
             values, entropy[1] = _squashed_gaussian(mean, spread)
-            actions.append(values.detach())
-            soft.append(values)
-        return Draw(
-            torch.cat(actions, 2) * seen.acts.unsqueeze(2), torch.cat(soft, 2), torch.stack(entropy, 2)
-        )
+            actions.append(values)
+        return Draw(torch.cat(actions, 2) * seen.acts.unsqueeze(2), torch.stack(entropy, 2))
 
 
 def _squashed_gaussian(mean: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:

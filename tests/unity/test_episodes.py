@@ -113,6 +113,22 @@ def test_a_respawned_agent_takes_the_slot_of_its_group(monkeypatch):
     assert not dead.episode_over.any()
 
 
+def test_an_agent_that_changes_its_behaviour_stays_in_a_world_of_its_own(monkeypatch):
+    low, high = "Low?team=0", "High?team=0"
+    moments = [
+        {"agents": {low: [agent(1, 1), agent(2, 2)], high: [agent(3, 3)]}},
+        {"agents": {low: [agent(1, 1), agent(2, done=True)], high: [agent(3, 3), agent(2, 2)]}},
+    ]
+    options = {"arenas": 3, "agents": {"Low": 1, "High": 1}}
+    env = recited(monkeypatch, moments, options=options, brains=dict.fromkeys((low, high), BRAINS[BALL]))
+    (step,) = played(env, 1)
+    assert {name: seen.values.ravel().tolist() for name, seen in step.view.groups.items()} == {
+        "Low": [1, 0, 0],
+        "High": [0, 2, 3],
+    }
+    assert step.episode_over.tolist() == [False, True, False]
+
+
 def test_each_member_gets_the_group_reward_once(monkeypatch):
     scored = moment(agent(1, reward=1, group=3, group_reward=10), agent(2, group=3, group_reward=10))
     (step,) = played(recited(monkeypatch, [moment(agent(1, group=3), agent(2, group=3)), scored]), 1)
@@ -210,7 +226,7 @@ def scene(**entries):
         (scene(Ear_0=[1, 2], Mouth_0=[2, 1]), {}, [[1, 4], [2, 3]], ["agent"]),
         (scene(Bat_0=[0, 0]) | {"legacy": True}, {}, [[1, 2]], ["agent"]),
         (scene(Bat_0=[0, 0]) | {"legacy": True}, {"arenas": 2}, [[1], [2]], ["agent"]),
-        (scene(Hop_0=[0, 0, 0]), {"arenas": 2, "agents": {"Hop": 2}}, [[1, 2], [3, 0]], ["agent"]),
+        (scene(Hop_0=[0, 0, 0]), {"arenas": 2, "agents": {"Hop": 2}}, [[1, 3], [2, 0]], ["agent"]),
     ],
 )
 def test_agents_form_worlds_and_teams(monkeypatch, script, options, worlds, teams):

@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 from orchestrator import Group
 from orchestrator_plugins.envs.unity.behaviours import Batch, Behaviour, Report
@@ -108,15 +109,17 @@ def arrange(roster: Sequence[Report], arenas: int | None, wanted: Mapping[Behavi
 
     arenas = arenas or math.gcd(*map(len, kinds.values()))
     dealt: list[list[Report]] = [[] for _ in range(arenas)]
+    in_turn = cycle(dealt)
     for kind, own in kinds.items():
         # With `env.agents`, the user says how much room an arena has, and it need not be full.
-        if len(own) % arenas and not all(report.behaviour in wanted for report in own[0]):
+        uneven = len(own) % arenas
+        if uneven and not all(report.behaviour in wanted for report in own[0]):
             raise PlayerError(
                 f"env.arenas={arenas} does not divide the {len(own)} "
                 f"{'groups' if own[0][0].group else 'agents'} of {kind}."
             )
         for index, unit in enumerate(own):
-            dealt[index * arenas // len(own)] += unit
+            (next(in_turn) if uneven else dealt[index * arenas // len(own)]).extend(unit)
 
     slots: Counter[Behaviour] = Counter()
     for arena in dealt:

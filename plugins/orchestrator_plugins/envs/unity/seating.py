@@ -77,8 +77,8 @@ class Seating:
         def preference(seat: Seat) -> tuple[int, ...]:
             world, slot = seat.at
             if seat.agent is None:  # spare seats fill evenly over the worlds
-                return 1, slot, world
-            return 0, world in busy, seat.freed, world, slot
+                return world in busy, 1, slot, world
+            return world in busy, 0, seat.freed, world, slot
 
         return min(free, key=preference, default=None)
 

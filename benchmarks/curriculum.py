@@ -106,7 +106,7 @@ def food(bench: Bench) -> bool:
 
 
 def grassland(bench: Bench) -> bool:
-    seconds, rivals = bench.train("grassland", *EPC, "env=grassland"), ["maddpg", "mean_field", "att_maddpg"]
+    seconds, rivals = bench.train("grassland", *EPC, "env=grassland"), ["att_maddpg", "maddpg", "mean_field"]
     for algo in rivals:
         sizes = ["env.num_good=12", "env.num_adversaries=8", "train.worlds=32"]  # as in the last stage
         bench.train_for(seconds, algo, "env=grassland", f"algo={algo}", *sizes)

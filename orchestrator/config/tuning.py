@@ -14,7 +14,7 @@ from orchestrator.registry import registry
 @dataclass(frozen=True)
 class Entry:
     settings: dict[str, dict[str, Any]]
-    """By section: `algo`, `train`, `eval`, `checkpoint`, `workflow.NAME`, and in a preset also `env`."""
+    """By section, such as `algo`, `train` or `workflow.NAME`. Only a preset may set `env`."""
     algo: str | list[str] | None = None
     env: str | list[str] | None = None
     when: dict[str, Any] = field(default_factory=dict)

@@ -45,8 +45,10 @@ class AttentionCamera(Camera):
             for kind in (kind for kind in group.entities if kind.name in weights[group.name]):
                 own = weights[group.name][kind.name][0] * seen.present[0, :, None]
                 self._keep(f"{group.name}/{kind.name}", own)
-                if kind.relative:
-                    agents, entities = np.nonzero(own)
+                if kind.relative and kind.count:
+                    # Only the strongest of each kind: all of them would hide the world.
+                    (agents,) = np.nonzero(own.any(1))
+                    entities = own[agents].argmax(1)
                     offsets = seen.values[0][agents[:, None], kind.columns()[entities, :2]]
                     lines.append(np.column_stack([first + agents, offsets, own[agents, entities]]))
         compact = None if view.compact is None else view.compact[0]

@@ -17,7 +17,6 @@ _FINE = 3  # Pillow draws hard edges, so it draws this many times larger and the
 _LEAST_REACH, _MARGIN = 1.3, 1.04
 _LEAST_RADIUS = 4.0  # pixels
 _AREA_RADIUS = 0.12  # a landmark that is larger, and can be entered, is ground such as a forest
-_LEAST_ATTENTION = 0.05  # fainter lines only clutter
 _WHITE, _INK = (1.0, 1.0, 1.0), (0.12, 0.12, 0.14)
 _GRID, _BEYOND = (0.91, 0.91, 0.92), (0.8, 0.8, 0.82)
 
@@ -45,7 +44,7 @@ def draw(scenario: Scenario, worlds: Worlds, attention: Array) -> Array:
     for i in sorted((i for i in landmarks if not _is_marker(bodies[i])), key=lambda i: bodies[i].collides):
         canvas.terrain(*spots[i], colours[i], solid=bodies[i].collides)
     for agent, right, up, weight in sorted(attention.tolist(), key=lambda line: line[3]):
-        if weight >= _LEAST_ATTENTION and np.isfinite([*places[int(agent)], right, up]).all():
+        if np.isfinite([*places[int(agent)], right, up]).all():
             x, y, _ = spots[int(agent)]
             canvas.gaze(x, y, scale * right, -scale * up, weight, colours[int(agent)])
     for i in sorted(agents, key=lambda i: (alive[i], -radii[i])):

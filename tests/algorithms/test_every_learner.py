@@ -7,7 +7,7 @@ import pytest
 
 import orchestrator
 from helpers import assert_same_run
-from orchestrator import AlgoPlugin, EnvPlugin, UserError
+from orchestrator import AlgoPlugin, EnvPlugin, Trait, UserError
 from orchestrator.cli import main
 from orchestrator.compatibility import traits_of
 from orchestrator.config.composition import compose_run
@@ -60,13 +60,18 @@ def test_every_combination_updates_or_is_refused_as_list_says(env, capsys):
 
 @pytest.mark.parametrize("space", ["env.branches=[5,10]", "env.branches=[] env.continuous=true"])
 @pytest.mark.parametrize("algo", LEARNERS)
-def test_unusual_action_spaces_train(algo, space):
-    assert teams_that_update(algo, "env=cue", *space.split()) == ["agent"]
+def test_unusual_action_spaces_train_or_are_refused(algo, space):
+    if "continuous" in space and Trait.CONTINUOUS not in LEARNERS[algo].handles:
+        with pytest.raises(UserError, match=f"algo={algo} cannot play .*actions: 1 continuous"):
+            teams_that_update(algo, "env=cue", *space.split())
+    else:
+        assert teams_that_update(algo, "env=cue", *space.split()) == ["agent"]
 
 
 @pytest.mark.parametrize("algo", LEARNERS)
 def test_it_resumes_exactly_in_the_middle_of_episodes_with_deaths(algo):
-    game = ["env=grassland", "env.map_size=0.3", "env.continuous_actions=true", "env.max_cycles=12"]
+    continuous = Trait.CONTINUOUS in LEARNERS[algo].handles
+    game = ["env=grassland", "env.map_size=0.3", f"env.continuous_actions={continuous}", "env.max_cycles=12"]
     run = [*game, f"algo={algo}", *soon(algo), "train.worlds=3", "train.horizon=210", "eval.episodes=2"]
     run += ["train.log_every=21", "eval.every=105", "eval.metric=eval/return"]
     orchestrator.run([*run, "train.steps=105", "run_dir=a"])

@@ -1,0 +1,252 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import orchestrator
+from helpers import TINY, assert_same_run, saved_state
+from learner_helpers import NO_UPDATES, after_turns, interaction_after
+from orchestrator import UserError
+from orchestrator.blocks import ObservationBatch, StackedGRU, optimiser
+from orchestrator.cli import main
+from toys.team_tasks import PAYOFFS, RISKY
+
+FAMILY = ["iql", "vdn", "qmix"]
+QUICK = "algo.hidden=[32] algo.lr=1e-2 algo.tau=0.1 algo.batch_size=64 algo.warmup=256 algo.update_every=32"
+
+
+def score(*overrides):
+    return orchestrator.run([*QUICK.split(), *" ".join(overrides).split()]).metrics["eval/return"]
+
+
+def taken_values(learner, sample):
+    """The batch, and the values of the actions in it: the team's, or each agent's if there is no mixer."""
+    with torch.no_grad():
+        appraisal = learner.appraise(sample)
+        batch, mixer = appraisal.batch, learner.networks.mixer
+        q = torch.cat([(own * batch.actions[name]).sum(2) for name, own in appraisal.values.items()], 1)
+        return batch, q if mixer is None else mixer(q, batch.before, batch.state)
+
+
+def set_values(agents, values):
+    """Makes networks without hidden layers give these values everywhere."""
+    with torch.no_grad():
+        agents.networks[0].head.weight0.zero_()
+        agents.networks[0].head.bias0.copy_(torch.tensor(values))
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        "algo=iql algo.share_weights=false algo.clip_norm=1 env.two_teams=true",
+        "algo=vdn algo.dueling=0.3 algo.normalise_observations=true env.unequal=true",
+        "algo=qmix algo.clip_norm=1 env.unequal=true",
+    ],
+)
+def test_it_learns_to_echo_a_cue_in_masked_branches(variant):
+    assert score("env=cue env.branches=[3,4] env.masked=true train.steps=6000", variant) == 1
+
+
+def test_vdn_learns_simple_spread():
+    assert (
+        orchestrator.run(["algo=vdn", "train.steps=90000", "eval.every=90000"]).metrics["eval/return"] > -21
+    )
+
+
+@pytest.mark.parametrize(
+    ("algo", "payoff", "risky_values"),
+    [("vdn", 7, [[-1.5, 2.5], [2.5, 6.5]]), ("qmix", 8, PAYOFFS[RISKY])],
+)
+def test_qmix_solves_the_two_step_game_and_vdn_cannot_represent_it(algo, payoff, risky_values):
+    """A sum's least-squares fit to the matrix is each row's mean plus each column's, minus the overall mean."""
+    settings = "env=two_step algo.epsilon_final=1 algo.lr_final=0 algo.batch_size=128 train.worlds=32"
+    interaction = interaction_after(500, f"algo={algo}", QUICK, settings, horizon=500 * 32)
+    learner, env = interaction.learners["agent"], interaction.env
+    step = env.step(learner.policy.act(env.reset(0)))
+    assert env.step(learner.policy.act(step.view)).rewards["agent"][0, 0] == payoff
+
+    batch, values = taken_values(learner, learner.replay.sample(300))
+    risky = batch.before["agent"].values[:, 0, 2 * RISKY] == 1
+    first, second = batch.actions["agent"][risky].argmax(2).T.numpy()
+    np.testing.assert_allclose(values[risky, 0], np.array(risky_values)[first, second], atol=0.3)
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**31), st.sampled_from([0.1, 1.0, 10.0]))
+def test_the_mixer_is_monotonic_whatever_its_weights(seed, size):
+    learner = after_turns(0, "algo=qmix env=cue env.unequal=true algo.replay_size=1")
+    mixer = learner.networks.mixer.double()
+    torch.manual_seed(seed)
+    for weights in mixer.parameters():
+        weights.data.normal_(0, size)
+    values = (size * torch.randn(200, 3, dtype=torch.float64)).requires_grad_()
+    seen = {
+        group.name: ObservationBatch(
+            torch.randn(200, group.size, group.observation_size).double(), torch.ones(200, group.size)
+        )
+        for group in learner.context.groups
+    }
+    mixed = mixer(values, seen, None)
+    (slopes,) = torch.autograd.grad(mixed.sum(), values)
+    assert slopes.min() >= 0 and slopes.std() > 0
+    assert (mixer(values + torch.rand_like(values), seen, None) >= mixed).all()
+
+
+@pytest.mark.parametrize("algo", ["iql", "vdn"])
+@pytest.mark.parametrize(
+    ("ending", "target"),
+    [("env.terminate=false", 5.5), ("env.terminate=true", 1.0), ("env.true_final=false", 1.0)],
+)
+def test_only_a_truncation_with_its_final_observation_is_bootstrapped(algo, ending, target):
+    learner = after_turns(1, f"algo={algo} env=counter env.limit=1 algo.gamma=0.9 algo.hidden=[]", ending)
+    # The value is 5 x the observation, which is 1 when final and 0 after the restart.
+    learner.target.network.agents.networks[0].head.weight0.fill_(5)
+    assert learner.td_targets(learner.appraise(learner.replay.sample(3))).tolist() == [[target]] * 3
+
+
+@pytest.mark.parametrize(("masked", "next_value"), [(False, 30), (True, 20)])
+def test_the_online_network_picks_an_allowed_action_and_the_target_values_it(masked, next_value):
+    learner = after_turns(1, f"algo=vdn env=cue env.branches=[3] env.masked={masked} algo.hidden=[]")
+    set_values(learner.networks.agents, [1, 2, 3])
+    set_values(learner.target.network.agents, [90, 20, 30])
+    batch = learner.replay.sample(2)
+    batch.rewards[:], batch.continues[:] = 0, 1
+    targets = learner.td_targets(learner.appraise(batch))
+    assert targets.flatten().tolist() == pytest.approx([0.99 * 2 * next_value] * 2)
+
+
+@pytest.mark.parametrize("variant", [*FAMILY, "qmix algo.recurrent=true"])
+def test_values_reach_the_sum_of_the_geometric_series(variant):
+    learner = after_turns(
+        200, f"algo={variant} env=counter env.blind=true algo.gamma=0.5 train.worlds=32", QUICK
+    )
+    batch, values = taken_values(learner, learner.replay.sample(32))
+    np.testing.assert_allclose(values[batch.acted == 1], 1 / (1 - 0.5), atol=0.05)
+
+
+TEAM_RETURNS = [[6], [4], [2], [1]]  # the mean reward is 2, 2, 1, 1
+
+
+@pytest.mark.parametrize(
+    ("variant", "returns"),
+    [
+        ("iql", [[6, 4], [3, 3], [0, 2], [0, 1]]),
+        ("iql algo.reward=team", [[4, 6], [2, 4], [0, 2], [0, 1]]),
+        ("vdn", TEAM_RETURNS),
+        ("qmix", TEAM_RETURNS),
+        ("vdn algo.recurrent=true", TEAM_RETURNS),
+    ],
+)
+def test_a_teams_value_outlives_an_agent_that_leaves(variant, returns):
+    settings = "env=leavers env.junk=50 algo.gamma=1 algo.lr_final=0 algo.tau=0.3 train.worlds=32"
+    learner = after_turns(200, f"algo={variant}", QUICK, settings, horizon=200 * 32)
+    batch, values = taken_values(learner, learner.replay.sample(64))
+    clock = batch.before["long"].values[:, 0].argmax(1)
+    np.testing.assert_allclose(values, np.array(returns)[clock], atol=0.1)
+
+
+@pytest.mark.parametrize("memory", ["algo.recurrent=false", "algo.recurrent=true"])
+@pytest.mark.parametrize("algo", FAMILY)
+def test_what_an_absent_agent_sees_and_earns_changes_no_weight(algo, memory):
+    settings = f"algo={algo} env=leavers algo.normalise_observations=true train.worlds=32 {memory} {QUICK}"
+    one, other = (after_turns(12, settings, f"env.junk={junk}").optimiser for junk in (0, 99))
+    assert one.state_dict()["count"] == 4 and torch.equal(one.weights, other.weights)
+
+
+@pytest.mark.parametrize(("recurrent", "low", "high"), [(True, 1, 1), (False, 0.3, 0.7)])
+def test_only_a_memory_carries_a_cue_to_a_later_step(recurrent, low, high):
+    task = "algo=qmix env=quiz env.decisions=3 train.steps=8000 eval.episodes=100"
+    assert low <= score(task, f"algo.recurrent={recurrent}") <= high
+
+
+def test_replayed_episodes_get_the_values_that_the_agents_had_in_play():
+    """Memories start blank, are cleared at each ending, and are rebuilt from the replay."""
+    interaction = interaction_after(0, "algo=vdn env=quiz env.decisions=3 algo.recurrent=true train.worlds=1")
+    learner, played = interaction.learners["agent"], []
+    hook = learner.policy.values.networks[0].register_forward_hook(lambda *call: played.append(call[2][0]))
+    for _ in range(12):
+        interaction.turn()
+    hook.remove()
+    episodes = torch.cat(played).unflatten(0, (4, 3))
+    replayed = learner.policy.values.over_episodes(learner.replay.sample(200))["agent"][:-1].transpose(0, 1)
+    distances = torch.cdist(episodes.flatten(1), replayed.flatten(1), p=1)
+    assert distances.amin(0).max() < 1e-5 and distances.amin(1).max() < 1e-5
+
+
+def test_a_stacked_gru_is_torchs_with_pauses_and_endings():
+    torch.manual_seed(0)
+    ours, inputs = StackedGRU(4, [0, 1]), torch.randn(6, 2, 4)
+    acted, ended = torch.ones(6, 2), torch.zeros(6, 2)
+    acted[2, 0], ended[3, 1] = 0, 1
+    memories = ours(inputs, torch.zeros(1, 2, 4), acted, ended)
+    turned = torch.tensor([1, -1, 1]).repeat_interleave(4)  # torch's update gate keeps what ours replaces
+    for agent in range(2):
+        cell, memory = torch.nn.GRUCell(4, 4, bias=False), torch.zeros(4)
+        cell.weight_ih.data = (ours.from_input.weight0[agent] * turned).T
+        cell.weight_hh.data = (ours.from_memory.weight0[agent] * turned).T
+        for time in range(6):
+            memory = cell(inputs[time, agent], memory) if acted[time, agent] else memory
+            torch.testing.assert_close(memories[time, agent], memory)
+            memory = memory * (1 - ended[time, agent])
+
+
+@pytest.mark.parametrize(("turns", "epsilon"), [(0, 0.8), (1, 0.5), (3, 0.2)])
+def test_agents_explore_among_the_allowed_actions_as_often_as_the_schedule_says(turns, epsilon):
+    schedule = "algo.epsilon=0.8 algo.epsilon_final=0.25 algo.epsilon_decay=0.5 train.worlds=4000"
+    task = "algo=iql env=cue env.branches=[5] env.masked=true algo.hidden=[]"
+    interaction = interaction_after(turns, task, schedule, NO_UPDATES, horizon=16_000)
+    learner = interaction.learners["agent"]
+    set_values(learner.networks.agents, [1, 0, 9, 0, 0])
+    shares = np.bincount(learner.act(interaction.env.reset(0))["agent"].discrete.ravel()) / 8000
+    assert shares[2] == 0
+    np.testing.assert_allclose(shares[[1, 3, 4]], epsilon / 4, atol=0.015)
+
+
+def test_the_target_network_sees_the_same_standardised_observations():
+    learner = after_turns(6, "algo=vdn env=counter algo.normalise_observations=true", NO_UPDATES)
+    assert learner.policy.values.normalisers["agent"].mean.item() == pytest.approx(1)
+    appraisal = learner.appraise(learner.replay.sample(8))
+    assert torch.equal(appraisal.next_values["agent"], appraisal.next_target_values["agent"])
+
+
+def test_it_resumes_exactly_with_memories_and_normalisers_among_a_ddpg_team():
+    run = ["env=grassland", "env.map_size=0.3", "env.max_cycles=12", "algo=qmix", *TINY, "train.horizon=400"]
+    run += [
+        "algo.recurrent=true",
+        "algo.normalise_observations=true",
+        "algo.dueling=1",
+        "algo.update_every=40",
+    ]
+    run += ["+algo@teams.adversary=maddpg", "+teams.adversary.warmup=300", "eval.metric=eval/return"]
+    orchestrator.run([*run, "train.steps=200", "run_dir=a"])
+    assert main(["resume", "a", "train.steps=400"]) == 0
+    assert_same_run("a", orchestrator.run(run).dir)
+
+
+def test_a_warm_start_takes_the_mixer_too():
+    run = ["env=cue", "algo=qmix", *TINY]
+    first = orchestrator.run([*run, "train.steps=80"]).dir
+    second = orchestrator.run([*run, "train.steps=4", f"init.run={first}", "seed=1"]).dir
+    old, new = (
+        saved_state(folder)["state"]["interaction"]["learners"]["agent"] for folder in (first, second)
+    )
+    np.testing.assert_equal(new["optimiser"]["weights"], old["optimiser"]["weights"])
+    np.testing.assert_equal(new["target"]["weights"], old["optimiser"]["weights"])
+
+
+def test_a_memory_needs_a_hidden_layer():
+    with pytest.raises(UserError, match="at least one hidden layer"):
+        orchestrator.run(["algo=vdn", "algo.recurrent=true", "algo.hidden=[]"])
+
+
+def test_an_update_keeps_every_tensor_on_the_chosen_device(monkeypatch):
+    source = after_turns(2, "algo=qmix env=cue env.masked=true env.branches=[3] algo.dueling=1", NO_UPDATES)
+    monkeypatch.setattr(optimiser, "adam", lambda weights, gradients, *_, **__: weights[0].sub_(gradients[0]))
+    monkeypatch.setattr(torch.Tensor, "item", lambda tensor: 0.0)
+    learner = type(source)(source.options, replace(source.context, device="meta"))
+    learner.replay.load_state_dict(source.replay.state_dict())
+    learner.update(learner.replay.sample(4))
+    assert learner.optimiser.weights.is_meta

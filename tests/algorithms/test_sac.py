@@ -1,0 +1,195 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.distributions import Categorical, Normal, TanhTransform, TransformedDistribution
+
+import orchestrator
+from helpers import TINY, saved_state
+from learner_helpers import NO_UPDATES, after_turns, interaction_after
+from orchestrator.blocks import ObservationBatch, optimiser, other_teams_next_actions
+from orchestrator_plugins.algorithms.sac.critics import Situation
+
+QUICK = "algo.hidden=[32] algo.lr=1e-2 algo.tau=0.1 algo.batch_size=64 algo.warmup=256 algo.update_every=32"
+HYBRID = "env=cue env.branches=[3,4] env.continuous=true env.masked=true"
+CRITICS = ["algo=isac", "algo=masac", "algo=masac algo.reward=team"]
+COLD = "algo.temperature=1e-6 algo.temperature_lr=0"
+
+
+def values_of(learner, batch):
+    return learner.critics(Situation(batch.before, batch.state, batch.actions))
+
+
+def set_outputs(network, outputs):
+    """Makes a network without hidden layers give these outputs everywhere."""
+    with torch.no_grad():
+        network.weight0.zero_()
+        network.bias0.copy_(torch.tensor(outputs))
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        "algo=isac env.unequal=true",
+        "algo=masac algo.reward=team env.unequal=true",
+        "algo=masac algo.share_weights=false algo.clip_norm=1 +algo@teams.rival=isac env.two_teams=true",
+    ],
+)
+def test_it_learns_to_echo_a_cue_in_hybrid_masked_actions(variant):
+    overrides = f"{HYBRID} {QUICK} {variant} algo.temperature=0.01 train.steps=6000 eval.episodes=64"
+    assert orchestrator.run(overrides.split()).metrics["eval/return/agent"] > 0.97
+
+
+def test_masac_learns_simple_spread():
+    assert (
+        orchestrator.run(["algo=masac", "train.steps=80000", "eval.every=80000"]).metrics["eval/return"] > -22
+    )
+
+
+def test_draws_and_entropies_are_those_of_torchs_distributions():
+    actor = after_turns(0, "algo=isac", HYBRID, "algo.hidden=[]").policy.actors["agent"]
+    set_outputs(actor.network[0], [0, 1, 50, 0, 1, 2, 3, 0.4, 0.5])
+    masks = (torch.arange(7) != 2).expand(10_000, 2, 7)
+    draw = actor(ObservationBatch(torch.zeros(10_000, 2, 1), torch.ones(10_000, 2), masks))
+    action, entropy = draw.action.detach().flatten(0, 1), draw.entropy.detach().flatten(0, 1)
+
+    branches = Categorical(logits=torch.tensor([0, 1, -math.inf])), Categorical(logits=torch.arange(4.0))
+    assert action[:, :7].unique().tolist() == [0, 1] and not action[:, 2].any()
+    np.testing.assert_allclose(action[:, :7].mean(0), torch.cat([b.probs for b in branches]), atol=0.01)
+    np.testing.assert_allclose(entropy[:, 0], sum(b.entropy() for b in branches), rtol=1e-5)
+
+    deviation = (-5 + 7 * torch.tensor(0.5).sigmoid()).exp()
+    squashed = TransformedDistribution(Normal(0.4, deviation), TanhTransform())
+    np.testing.assert_allclose(entropy[:, 1], -squashed.log_prob(action[:, 7]), atol=1e-3)
+    assert action[:, 7].atanh().std() == pytest.approx(deviation, rel=0.02)
+
+
+def test_a_saturated_actor_has_finite_gradients():
+    learner = after_turns(2, "algo=isac", HYBRID, "algo.hidden=[]", NO_UPDATES)
+    set_outputs(learner.policy.actors["agent"].network[0], [1e4, 0, 0, 0, 0, 0, -1e4, 1e4, 1e4])
+    assert np.isfinite(list(learner.update(learner.replay.sample(16)).values())).all()
+    assert learner.actor_optimiser.weights.isfinite().all()
+
+
+@pytest.mark.parametrize("critics", CRITICS)
+@pytest.mark.parametrize(
+    ("ending", "target"),
+    [
+        ("env.terminate=false", 1 + 0.9 * (5 + 2 * math.log(2))),
+        ("env.terminate=true", 1),
+        ("env.true_final=false", 1),
+    ],
+)
+def test_a_truncation_is_bootstrapped_from_the_lower_twin_and_the_entropy(critics, ending, target):
+    learner = after_turns(
+        1, critics, "env=counter env.limit=1 algo.gamma=0.9 algo.hidden=[] algo.temperature=2", ending
+    )
+    set_outputs(learner.policy.actors["agent"].network[0], [0, 0])
+    # A value is a multiple of the observation, which is 1 when final and 0 after the restart.
+    for twin, value in zip(learner.target.network.separate, (7, 5), strict=True):
+        twin.weight0.zero_()[0, 0] = value
+    assert learner.td_targets(learner.replay.sample(3)).flatten().tolist() == pytest.approx([target] * 3)
+
+
+def test_both_twins_reach_the_geometric_series_of_reward_and_entropy():
+    settings = "algo=masac env=counter env.blind=true algo.gamma=0.5 algo.temperature=1 algo.temperature_lr=0"
+    learner = after_turns(200, settings, QUICK, "train.worlds=32")
+    values = values_of(learner, learner.replay.sample(32)).detach()
+    np.testing.assert_allclose(values, (1 + 0.5 * math.log(2)) / (1 - 0.5), atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("critics", "returns"),
+    [("algo=isac", [[6, 4], [3, 3], [0, 2], [0, 1]]), ("algo=masac algo.reward=team", [[6], [4], [2], [1]])],
+)
+def test_a_teams_value_outlives_an_agent_that_leaves(critics, returns):
+    settings = "env=leavers env.junk=50 algo.gamma=1 algo.lr_final=0 algo.tau=0.3 train.worlds=32"
+    learner = after_turns(200, critics, QUICK, COLD, settings, horizon=200 * 32)
+    batch = learner.replay.sample(64)
+    expected = np.array(returns)[batch.before["long"].values[:, 0].argmax(1)]
+    np.testing.assert_allclose(
+        values_of(learner, batch)[0].detach()[expected > 0], expected[expected > 0], atol=0.15
+    )
+
+
+@pytest.mark.parametrize("critics", CRITICS)
+def test_what_an_absent_agent_sees_and_earns_changes_no_weight(critics):
+    one, other = (
+        after_turns(12, critics, f"env=leavers env.junk={junk} train.worlds=32", QUICK) for junk in (0, 99)
+    )
+    assert one.actor_optimiser.state_dict()["count"] == 4
+    for part in ("actor_optimiser", "critic_optimiser", "temperature_optimiser"):
+        assert torch.equal(getattr(one, part).weights, getattr(other, part).weights)
+
+
+@pytest.mark.parametrize(("share", "nats"), [(0.3, -1.0), (0.8, 0.2)])
+def test_the_temperatures_bring_each_entropy_to_its_aim(share, nats):
+    aims = f"algo.discrete_entropy={share} algo.continuous_entropy={nats} algo.temperature_lr=0.03"
+    task = "algo=isac env=cue env.branches=[4] env.masked=true env.continuous=true algo.lr_final=0.3 train.worlds=32"
+    learner = after_turns(400, task, QUICK, aims, horizon=400 * 32)
+    entropy = learner.policy.draw(learner.replay.sample(2000).before)["agent"].entropy.mean((0, 1))
+    assert entropy.tolist() == pytest.approx([share * math.log(3), nats], abs=0.1)  # 3 of 4 are allowed
+
+
+def test_a_temperature_stays_finite_when_its_aim_cannot_be_met():
+    settings = "algo=isac env=cue algo.discrete_entropy=1 algo.temperature_lr=1 algo.lr=1e-9 train.worlds=32"
+    learner = after_turns(40, QUICK, settings)
+    assert learner.temperatures.mean() == pytest.approx(math.exp(14), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("critics", "sees_others", "moves"),
+    [(CRITICS[0], False, [0, 1, 0]), (CRITICS[1], True, [0, 1, 0]), (CRITICS[2], True, [1, 1, 1])],
+)
+def test_whose_actions_a_value_sees_and_whose_actors_it_moves(critics, sees_others, moves):
+    learner = after_turns(2, "tuned=false", critics, NO_UPDATES)
+    batch = learner.replay.sample(8)
+    actions = batch.actions["agent"] = batch.actions["agent"].clone().requires_grad_()
+    column = 0 if learner.critics.as_a_team else 1
+    value = values_of(learner, batch)[..., column]
+    value.sum().backward()
+    assert actions.grad.any(2).any(0).tolist() == moves
+    actions.data[:, 0] = actions.data[:, 0].roll(1, 1)
+    assert torch.equal(values_of(learner, batch)[..., column], value) != sees_others
+
+
+@pytest.mark.parametrize("rival", ["iql", "isac"])
+def test_a_central_critic_asks_other_teams_for_their_next_actions(rival):
+    teams = f"+algo@teams.rival={rival} +teams.rival.hidden=[] env.two_teams=true"
+    learners = interaction_after(2, "algo=masac env=cue env.branches=[3] env.masked=true", teams).learners
+    theirs = learners["rival"]
+    network = (
+        theirs.target.network.agents.networks[0].head
+        if rival == "iql"
+        else theirs.policy.networks[0].network[0]
+    )
+    set_outputs(network, [0, 50, 99])
+    batch = learners["agent"].replay.sample(4)
+    batch.after["rival"].acts[0] = 0
+    actions = other_teams_next_actions(learners["agent"].context, batch)
+    assert actions["rival"][:, 0].tolist() == [[0, 0, 0], *[[0, 1, 0]] * 3]
+    assert list(theirs.replay.sample(1).before) == ["rival"]
+
+
+def test_a_warm_start_takes_critics_and_temperatures_too():
+    run = ["env=cue", "algo=masac", *TINY]
+    first = orchestrator.run([*run, "train.steps=80"]).dir
+    second = orchestrator.run([*run, "train.steps=4", f"init.run={first}", "seed=1"]).dir
+    old, new = (
+        saved_state(folder)["state"]["interaction"]["learners"]["agent"] for folder in (first, second)
+    )
+    for part in ("actor_optimiser", "critic_optimiser", "temperature_optimiser"):
+        np.testing.assert_equal(new[part]["weights"], old[part]["weights"])
+    np.testing.assert_equal(new["target"]["weights"], old["critic_optimiser"]["weights"])
+
+
+def test_an_update_keeps_every_tensor_on_the_chosen_device(monkeypatch):
+    source = after_turns(2, "algo=masac", HYBRID, NO_UPDATES)
+    monkeypatch.setattr(optimiser, "adam", lambda weights, gradients, *_, **__: weights[0].sub_(gradients[0]))
+    monkeypatch.setattr(torch.Tensor, "item", lambda tensor: 0.0)
+    learner = type(source)(source.options, replace(source.context, device="meta", learners={}))
+    learner.replay.load_state_dict(source.replay.state_dict())
+    learner.update(learner.replay.sample(4))
+    assert learner.actor_optimiser.weights.is_meta and learner.temperature_optimiser.weights.is_meta

@@ -1,0 +1,92 @@
+"""Tiny tasks in which a team's value is known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from orchestrator import (
+    ActionSpace,
+    Environment,
+    EnvPlugin,
+    EnvSpec,
+    Group,
+    Observation,
+    Step,
+    View,
+    hookimpl,
+)
+
+START, SAFE, RISKY = range(3)
+PAYOFFS = np.array([[[0, 0], [0, 0]], [[7, 7], [7, 7]], [[0, 1], [1, 8]]])
+
+
+class TwoStep(Environment):
+    """The game of Rashid et al., 2018. Agent 0's first action picks the matrix that both then play.
+
+    Under random play, the best sum of one value for each agent rates the risky matrix's 8 at 6.5.
+    """
+
+    def __init__(self, options, context):
+        self.worlds = context.worlds
+        self.spec = EnvSpec([Group("agent", ["agent_0", "agent_1"], 6, ActionSpace([2]))], max_steps=2)
+
+    def view(self):
+        return View.of({"agent": np.eye(6)[2 * self.stage[:, None] + [0, 1]]})
+
+    def reset(self, seed):
+        self.stage = np.full(self.worlds, START)
+        return self.view()
+
+    def step(self, actions):
+        first, second = actions["agent"].discrete[..., 0].T
+        rewards, over = PAYOFFS[self.stage, first, second], self.stage != START
+        self.stage = np.where(over, START, SAFE + first)
+        return Step.of(self.view(), {"agent": np.stack([rewards, rewards], 1)}, terminated=over)
+
+
+@dataclass
+class LeaversOptions:
+    junk: float = 0.0
+    """What the absent agent observes and earns."""
+
+
+class Leavers(Environment):
+    """Two unequal agents see the clock, one-hot. `brief` earns 3 a step for 2 steps, and `long` 1 for 4."""
+
+    def __init__(self, options, context):
+        self.junk, self.worlds = options.junk, context.worlds
+        self.spec = EnvSpec(
+            [Group("brief", ["brief_0"], 4, ActionSpace([3])), Group("long", ["long_0"], 5, ActionSpace([2]))]
+        )
+
+    def everywhere(self, value, dtype=np.float32):
+        return np.full((self.worlds, 1, *np.shape(value)), value, dtype)
+
+    def view(self):
+        clock, here, always = (
+            np.eye(5)[self.clock],
+            self.everywhere(self.clock < 2, bool),
+            self.everywhere(1, bool),
+        )
+        brief = self.everywhere(np.where(self.clock < 2, clock[:4], self.junk))
+        long = Observation(self.everywhere(clock), always, always)
+        return View({"brief": Observation(brief, here, here), "long": long})
+
+    def reset(self, seed):
+        self.clock = 0
+        return self.view()
+
+    def step(self, actions):
+        rewards = {"brief": self.everywhere(3 if self.clock < 2 else self.junk), "long": self.everywhere(1)}
+        ended = {
+            "brief": self.everywhere(self.clock == 1, bool),
+            "long": self.everywhere(self.clock == 3, bool),
+        }
+        self.clock = (self.clock + 1) % 4
+        never = {name: self.everywhere(False, bool) for name in ended}
+        return Step(self.view(), rewards, ended, never, np.full(self.worlds, self.clock == 0))
+
+
+@hookimpl
+def orchestrator_plugins():
+    return [EnvPlugin("two_step", TwoStep), EnvPlugin("leavers", Leavers, LeaversOptions)]

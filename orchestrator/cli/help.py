@@ -47,9 +47,10 @@ def choices() -> dict[str, list[str]]:
 
 def option_sections(overrides: Sequence[str]) -> dict[str, list[tuple[str, str]]]:
     request = read_request(overrides)
-    overrides = request.fixed
+    overrides, workflows = request.fixed, {}
     try:
-        config = redact(compose_run(overrides).config.to_dict())
+        composed = compose_run(overrides)
+        config, workflows = redact(composed.config.to_dict()), composed.workflows
     except UserError:
         # Help is most needed where an option is still missing or wrong.
         config = command_line_layer(overrides)
@@ -69,7 +70,7 @@ def option_sections(overrides: Sequence[str]) -> dict[str, list[tuple[str, str]]
     if name := request.workflow.get("name"):
         own_options = registry().get(WorkflowPlugin, name).options
         sections[f"Options of workflow={name}"] = list(
-            option_rows(own_options, request.workflow, "workflow.")
+            option_rows(own_options, workflows.get(name, {}) | request.workflow, "workflow.")
         )
     sections["Options of every run"] = list(option_rows(Settings, config, ""))
     return {**sections, "Options of a sweep": list(option_rows(SweepSettings, {}, "sweep."))}

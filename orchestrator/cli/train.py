@@ -1,6 +1,7 @@
 """`orchestrator [OVERRIDES]`"""
 
 from importlib.metadata import version
+from typing import Any
 
 import yaml
 
@@ -10,6 +11,7 @@ from orchestrator.cli.verbs import Parser, show
 from orchestrator.config.composition import compose_run
 from orchestrator.dispatch import start
 from orchestrator.store.provenance import DISTRIBUTION
+from orchestrator.sweeps.request import read_request
 from orchestrator.text import redact
 
 
@@ -31,7 +33,14 @@ def main(arguments: list[str], started: float) -> None:
     elif given.help:
         show(help_text(given.overrides))
     elif given.cfg:
-        config = redact(compose_run(given.overrides).config.to_dict())
-        show(yaml.safe_dump(config, sort_keys=False, allow_unicode=True).rstrip())
+        show(yaml.safe_dump(redact(_config(given.overrides)), sort_keys=False, allow_unicode=True).rstrip())
     else:
         start(["-m"] * given.multirun + given.overrides, started)
+
+
+def _config(overrides: list[str]) -> dict[str, Any]:
+    request = read_request(overrides)
+    if not request.workflow:
+        return compose_run(overrides).config.to_dict()
+    composed = compose_run(request.fixed)
+    return {"workflow": request.workflow_over(composed.workflows), **composed.config.to_dict()}

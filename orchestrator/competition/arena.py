@@ -79,7 +79,8 @@ def _candidates(entrants: Sequence[Entrant], overrides: Sequence[str]) -> list[R
         raise UserError("Name at least one run, whose environment is then the one that is played.")
     first_name, first = configs[0]
     plugin, rules = first.env.plugin, asdict(first.env.options)
-    sizes, by_size = [*plugin.team_sizes.values(), *plugin.supplies], {}
+    sizes = [*plugin.team_sizes.values(), *plugin.supplies]
+    by_size: dict[tuple[int, ...], RunConfig] = {}
     for name, config in configs:
         refusal = f"{first_name} and {name} cannot meet: they trained"
         if config.env.name != plugin.name:

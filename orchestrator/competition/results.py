@@ -84,8 +84,9 @@ def _heat_map(outcome: Outcome) -> Figure:
         axes.set_yticks(range(len(names)), [plain(name, _LABEL_INCHES) for name in names])
         axes.set(title=plain(f"As {role.team}", width), xlabel="" if opponents == [ALONE] else "opponent")
         axes.grid(False)
+        low, high = image.get_clim()
         for (row, column), value in np.ndenumerate(cells) if max(cells.shape) <= _MOST_LABELLED else ():
             if not np.isnan(value):
-                ink = "black" if image.norm(value) > 0.6 else "white"
+                ink = "black" if value - low > 0.6 * (high - low) else "white"
                 axes.text(column, row, f"{value:.3g}", color=ink, ha="center", va="center")
     return figure

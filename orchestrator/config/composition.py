@@ -45,7 +45,7 @@ def compose_run(overrides: Sequence[str]) -> Composed:
     env = {**_defaults(env_plugin), **chosen["env"]}
     own_algorithms = {team: own for team, own in chosen.get("teams", {}).items() if "name" in own}
     layers: list[Layer] = [{**asdict(Settings()), "env": _defaults(env_plugin)}, dict(env_plugin.defaults)]
-    notes, warnings, workflows = [], [], {}
+    notes, warnings, workflows = [], [], Layer()
     for team, algo in [(None, chosen["algo"]), *own_algorithms.items()]:
         plugin = registry().get(AlgoPlugin, str(algo["name"]))
         entry = find_entry(plugin.name, env, switches.preset) if switches.tuned or switches.preset else None

@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING
 from orchestrator.config.amendment import amend_for_resume
 from orchestrator.config.checking import build
 from orchestrator.config.composition import compose_run
-from orchestrator.config.files import merge
-from orchestrator.config.schema import BUDGETS, Choice, RunConfig, Settings
-from orchestrator.contracts.plugin import WorkflowPlugin
+from orchestrator.config.schema import BUDGETS, RunConfig, Settings
 from orchestrator.contracts.workflow import RunResult
 from orchestrator.errors import RunFailed, RunInterrupted, UserError, describe
 from orchestrator.launch import new_path
@@ -81,9 +79,7 @@ def _plan_workflow(manifest: Manifest, request: Request, settings: SweepSettings
     if request.varied or settings.method != "grid" or settings.seeds > 1:
         raise UserError("A workflow cannot be swept. Start it once for each setting or seed.")
     composed = compose_run(request.fixed)
-    options = merge(composed.workflows.get(request.workflow.get("name", ""), {}), request.workflow)
-    manifest.base = composed.config.to_dict()
-    manifest.workflow = Choice.from_dict(WorkflowPlugin, options, "workflow").to_dict()
+    manifest.base, manifest.workflow = composed.config.to_dict(), request.workflow_over(composed.workflows)
 
 
 def _plan_search(manifest: Manifest, request: Request, settings: SweepSettings) -> None:

@@ -12,8 +12,10 @@ from orchestrator.config.checking import build
 from orchestrator.config.files import merge, nest, read_yaml
 from orchestrator.config.layers import command_line_layer, load_plugin_files
 from orchestrator.config.overrides import GROUPS, lists_paths, parse, parse_sweep
+from orchestrator.config.schema import Choice
 from orchestrator.config.tuning import config_files
 from orchestrator.contracts.options import option
+from orchestrator.contracts.plugin import WorkflowPlugin
 from orchestrator.errors import UserError, suggest
 from orchestrator.registry import CONF_DIR, registry
 
@@ -59,6 +61,11 @@ class Request:
     name: str = "sweep"
     workflow: dict[str, Any] = field(default_factory=dict)
     """Its `name`, and those of its options that were given."""
+
+    def workflow_over(self, tuned: Mapping[str, Any]) -> dict[str, Any]:
+        """The checked workflow: what was given, over what the tuning or the preset has for it."""
+        options = merge(tuned.get(self.workflow.get("name", ""), {}), self.workflow)
+        return Choice.from_dict(WorkflowPlugin, options, "workflow").to_dict()
 
 
 def is_sweep(overrides: Sequence[str]) -> bool:

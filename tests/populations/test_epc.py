@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import yaml
 
 import orchestrator
 from helpers import SMALL_ATTENTION, assert_same_run, start_process, wait_until
@@ -177,3 +178,12 @@ def test_the_options_shape_the_plan(overrides, last, monkeypatch):
 def test_what_cannot_grow_is_refused_before_anything_is_written(overrides, message, capsys, tmp_path):
     assert main(["workflow=epc", "algo=att_maddpg", *overrides.split()]) == 2
     assert message in capsys.readouterr().err and list(tmp_path.iterdir()) == []
+
+
+def test_cfg_shows_the_presets_schedule_beneath_the_users(capsys):
+    assert (
+        main(["--cfg", "workflow=epc", "env=grassland", "algo=att_maddpg", "preset=paper", "workflow.top=3"])
+        == 0
+    )
+    shown = yaml.safe_load(capsys.readouterr().out)["workflow"]
+    assert (shown["population"], shown["top"]) == (9, 3)

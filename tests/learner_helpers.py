@@ -1,5 +1,6 @@
 """Learners to look inside, trained without a run directory."""
 
+import numpy as np
 import torch
 
 from orchestrator.config.composition import compose_run
@@ -7,6 +8,11 @@ from orchestrator.training.assembly import build_env, build_learners
 from orchestrator.training.interaction import Interaction
 
 NO_UPDATES = "algo.warmup=1000000"
+# From the ninth turn on, one update a turn.
+QUICK = (
+    "train.worlds=32 algo.warmup=256 algo.update_every=32 algo.batch_size=64 "
+    "algo.hidden=[32] algo.lr=1e-2 algo.tau=0.1"
+)
 
 
 def interaction_after(turns, *overrides, horizon=10**9):
@@ -22,3 +28,19 @@ def interaction_after(turns, *overrides, horizon=10**9):
 
 def after_turns(turns, *overrides, horizon=10**9):
     return interaction_after(turns, *overrides, horizon=horizon).learners["agent"]
+
+
+def score(turns, *overrides):
+    """Trains with QUICK. Gives the mean return of the team `agent` over 4 episodes a world, without noise."""
+    interaction = interaction_after(turns, QUICK, *overrides, horizon=32 * turns)
+    env, policies = interaction.env, [learner.policy for learner in interaction.learners.values()]
+    view, earned, episodes = env.reset(1), 0.0, 0
+    for policy in policies:
+        policy.reset(1)
+    while episodes < 4 * env.worlds:
+        step = env.step({name: own for policy in policies for name, own in policy.act(view).items()})
+        for policy in policies:
+            policy.forget(step.terminated)
+        rewards = np.concatenate([step.rewards[group.name] for group in env.spec.teams["agent"]], axis=1)
+        view, earned, episodes = step.view, earned + rewards.mean(1).sum(), episodes + step.episode_over.sum()
+    return earned / episodes

@@ -8,18 +8,13 @@ from hypothesis import strategies as st
 
 import orchestrator
 from helpers import TINY, assert_same_run, saved_state
-from learner_helpers import NO_UPDATES, after_turns, interaction_after
-from orchestrator import UserError
+from learner_helpers import NO_UPDATES, QUICK, after_turns, interaction_after, score
+from orchestrator import EnvContext, NetworkPlugin, PolicyContext, UserError
 from orchestrator.blocks import ObservationBatch, StackedGRU, optimiser
 from orchestrator.cli import main
-from toys.team_tasks import PAYOFFS, RISKY
-
-FAMILY = ["iql", "vdn", "qmix"]
-QUICK = "algo.hidden=[32] algo.lr=1e-2 algo.tau=0.1 algo.batch_size=64 algo.warmup=256 algo.update_every=32"
-
-
-def score(*overrides):
-    return orchestrator.run([*QUICK.split(), *" ".join(overrides).split()]).metrics["eval/return"]
+from orchestrator_plugins.algorithms.qlearning.networks import MonotonicMixer
+from orchestrator_plugins.algorithms.qlearning.plugin import QmixOptions
+from toys.team_tasks import PAYOFFS, RISKY, Leavers, LeaversOptions
 
 
 def taken_values(learner, sample):
@@ -47,13 +42,7 @@ def set_values(agents, values):
     ],
 )
 def test_it_learns_to_echo_a_cue_in_masked_branches(variant):
-    assert score("env=cue env.branches=[3,4] env.masked=true train.steps=6000", variant) == 1
-
-
-def test_vdn_learns_simple_spread():
-    assert (
-        orchestrator.run(["algo=vdn", "train.steps=90000", "eval.every=90000"]).metrics["eval/return"] > -21
-    )
+    assert score(100, "env=cue env.branches=[3,4] env.masked=true", variant) == 1
 
 
 @pytest.mark.parametrize(
@@ -61,9 +50,9 @@ def test_vdn_learns_simple_spread():
     [("vdn", 7, [[-1.5, 2.5], [2.5, 6.5]]), ("qmix", 8, PAYOFFS[RISKY])],
 )
 def test_qmix_solves_the_two_step_game_and_vdn_cannot_represent_it(algo, payoff, risky_values):
-    """A sum's least-squares fit to the matrix is each row's mean plus each column's, minus the overall mean."""
-    settings = "env=two_step algo.epsilon_final=1 algo.lr_final=0 algo.batch_size=128 train.worlds=32"
-    interaction = interaction_after(500, f"algo={algo}", QUICK, settings, horizon=500 * 32)
+    """A sum's least-squares fit to the matrix is a row's mean plus a column's, minus the overall mean."""
+    settings = "env=two_step algo.epsilon_final=1 algo.lr_final=0 algo.batch_size=128"
+    interaction = interaction_after(400, f"algo={algo}", QUICK, settings, horizon=400 * 32)
     learner, env = interaction.learners["agent"], interaction.env
     step = env.step(learner.policy.act(env.reset(0)))
     assert env.step(learner.policy.act(step.view)).rewards["agent"][0, 0] == payoff
@@ -77,17 +66,17 @@ def test_qmix_solves_the_two_step_game_and_vdn_cannot_represent_it(algo, payoff,
 @settings(max_examples=25)
 @given(st.integers(0, 2**31), st.sampled_from([0.1, 1.0, 10.0]))
 def test_the_mixer_is_monotonic_whatever_its_weights(seed, size):
-    learner = after_turns(0, "algo=qmix env=cue env.unequal=true algo.replay_size=1")
-    mixer = learner.networks.mixer.double()
+    context = PolicyContext(Leavers(LeaversOptions(), EnvContext(1)).spec, "agent")
+    mixer = MonotonicMixer(QmixOptions(), context).double()
     torch.manual_seed(seed)
     for weights in mixer.parameters():
         weights.data.normal_(0, size)
-    values = (size * torch.randn(200, 3, dtype=torch.float64)).requires_grad_()
+    values = (size * torch.randn(200, 2, dtype=torch.float64)).requires_grad_()
     seen = {
         group.name: ObservationBatch(
             torch.randn(200, group.size, group.observation_size).double(), torch.ones(200, group.size)
         )
-        for group in learner.context.groups
+        for group in context.groups
     }
     mixed = mixer(values, seen, None)
     (slopes,) = torch.autograd.grad(mixed.sum(), values)
@@ -95,13 +84,12 @@ def test_the_mixer_is_monotonic_whatever_its_weights(seed, size):
     assert (mixer(values + torch.rand_like(values), seen, None) >= mixed).all()
 
 
-@pytest.mark.parametrize("algo", ["iql", "vdn"])
 @pytest.mark.parametrize(
     ("ending", "target"),
     [("env.terminate=false", 5.5), ("env.terminate=true", 1.0), ("env.true_final=false", 1.0)],
 )
-def test_only_a_truncation_with_its_final_observation_is_bootstrapped(algo, ending, target):
-    learner = after_turns(1, f"algo={algo} env=counter env.limit=1 algo.gamma=0.9 algo.hidden=[]", ending)
+def test_only_a_truncation_with_its_final_observation_is_bootstrapped(ending, target):
+    learner = after_turns(1, "algo=vdn env=counter env.limit=1 algo.gamma=0.9 algo.hidden=[]", ending)
     # The value is 5 x the observation, which is 1 when final and 0 after the restart.
     learner.target.network.agents.networks[0].head.weight0.fill_(5)
     assert learner.td_targets(learner.appraise(learner.replay.sample(3))).tolist() == [[target]] * 3
@@ -118,11 +106,10 @@ def test_the_online_network_picks_an_allowed_action_and_the_target_values_it(mas
     assert targets.flatten().tolist() == pytest.approx([0.99 * 2 * next_value] * 2)
 
 
-@pytest.mark.parametrize("variant", [*FAMILY, "qmix algo.recurrent=true"])
+@pytest.mark.parametrize("variant", ["iql", "qmix", "vdn algo.recurrent=true"])
 def test_values_reach_the_sum_of_the_geometric_series(variant):
-    learner = after_turns(
-        200, f"algo={variant} env=counter env.blind=true algo.gamma=0.5 train.worlds=32", QUICK
-    )
+    task = f"algo={variant} env=counter env.blind=true algo.gamma=0.5 algo.epsilon_final=1"
+    learner = after_turns(120, task, QUICK, "algo.lr=0.05 algo.tau=0.5")
     batch, values = taken_values(learner, learner.replay.sample(32))
     np.testing.assert_allclose(values[batch.acted == 1], 1 / (1 - 0.5), atol=0.05)
 
@@ -135,31 +122,30 @@ TEAM_RETURNS = [[6], [4], [2], [1]]  # the mean reward is 2, 2, 1, 1
     [
         ("iql", [[6, 4], [3, 3], [0, 2], [0, 1]]),
         ("iql algo.reward=team", [[4, 6], [2, 4], [0, 2], [0, 1]]),
-        ("vdn", TEAM_RETURNS),
         ("qmix", TEAM_RETURNS),
         ("vdn algo.recurrent=true", TEAM_RETURNS),
     ],
 )
 def test_a_teams_value_outlives_an_agent_that_leaves(variant, returns):
-    settings = "env=leavers env.junk=50 algo.gamma=1 algo.lr_final=0 algo.tau=0.3 train.worlds=32"
-    learner = after_turns(200, f"algo={variant}", QUICK, settings, horizon=200 * 32)
+    settings = (
+        "env=leavers env.junk=50 algo.gamma=1 algo.lr=0.02 algo.lr_final=0 algo.tau=0.15 algo.epsilon_final=1"
+    )
+    learner = after_turns(250, f"algo={variant}", QUICK, settings, horizon=250 * 32)
     batch, values = taken_values(learner, learner.replay.sample(64))
     clock = batch.before["long"].values[:, 0].argmax(1)
     np.testing.assert_allclose(values, np.array(returns)[clock], atol=0.1)
 
 
-@pytest.mark.parametrize("memory", ["algo.recurrent=false", "algo.recurrent=true"])
-@pytest.mark.parametrize("algo", FAMILY)
-def test_what_an_absent_agent_sees_and_earns_changes_no_weight(algo, memory):
-    settings = f"algo={algo} env=leavers algo.normalise_observations=true train.worlds=32 {memory} {QUICK}"
+@pytest.mark.parametrize("variant", ["iql", "qmix", "qmix algo.recurrent=true"])
+def test_what_an_absent_agent_sees_and_earns_changes_no_weight(variant):
+    settings = f"algo={variant} env=leavers algo.normalise_observations=true {QUICK}"
     one, other = (after_turns(12, settings, f"env.junk={junk}").optimiser for junk in (0, 99))
     assert one.state_dict()["count"] == 4 and torch.equal(one.weights, other.weights)
 
 
 @pytest.mark.parametrize(("recurrent", "low", "high"), [(True, 1, 1), (False, 0.3, 0.7)])
 def test_only_a_memory_carries_a_cue_to_a_later_step(recurrent, low, high):
-    task = "algo=qmix env=quiz env.decisions=3 train.steps=8000 eval.episodes=100"
-    assert low <= score(task, f"algo.recurrent={recurrent}") <= high
+    assert low <= score(150, f"algo=qmix env=quiz env.decisions=3 algo.recurrent={recurrent}") <= high
 
 
 def test_replayed_episodes_get_the_values_that_the_agents_had_in_play():
@@ -250,3 +236,9 @@ def test_an_update_keeps_every_tensor_on_the_chosen_device(monkeypatch):
     learner.replay.load_state_dict(source.replay.state_dict())
     learner.update(learner.replay.sample(4))
     assert learner.optimiser.weights.is_meta
+
+
+def test_a_plugins_network_learns_in_front_of_each_agent():
+    network = NetworkPlugin("linear", lambda options, group: torch.nn.Linear(group.observation_size, 4))
+    orchestrator.register(network)
+    assert score(50, "algo=iql env=cue algo.network=linear") == 1

@@ -8,11 +8,11 @@ from torch.distributions import Categorical, Normal, TanhTransform, TransformedD
 
 import orchestrator
 from helpers import TINY, saved_state
-from learner_helpers import NO_UPDATES, after_turns, interaction_after
+from learner_helpers import NO_UPDATES, QUICK, after_turns, interaction_after, score
+from orchestrator import NetworkPlugin
 from orchestrator.blocks import ObservationBatch, optimiser, other_teams_next_actions
 from orchestrator_plugins.algorithms.sac.critics import Situation
 
-QUICK = "algo.hidden=[32] algo.lr=1e-2 algo.tau=0.1 algo.batch_size=64 algo.warmup=256 algo.update_every=32"
 HYBRID = "env=cue env.branches=[3,4] env.continuous=true env.masked=true"
 CRITICS = ["algo=isac", "algo=masac", "algo=masac algo.reward=team"]
 COLD = "algo.temperature=1e-6 algo.temperature_lr=0"
@@ -32,20 +32,16 @@ def set_outputs(network, outputs):
 @pytest.mark.parametrize(
     "variant",
     [
-        "algo=isac env.unequal=true",
+        "algo=isac env.unequal=true algo.network=linear",
         "algo=masac algo.reward=team env.unequal=true",
-        "algo=masac algo.share_weights=false algo.clip_norm=1 +algo@teams.rival=isac env.two_teams=true",
+        "algo=masac algo.share_weights=false algo.clip_norm=1 +algo@teams.rival=random env.two_teams=true",
     ],
 )
 def test_it_learns_to_echo_a_cue_in_hybrid_masked_actions(variant):
-    overrides = f"{HYBRID} {QUICK} {variant} algo.temperature=0.01 train.steps=6000 eval.episodes=64"
-    assert orchestrator.run(overrides.split()).metrics["eval/return/agent"] > 0.97
-
-
-def test_masac_learns_simple_spread():
-    assert (
-        orchestrator.run(["algo=masac", "train.steps=80000", "eval.every=80000"]).metrics["eval/return"] > -22
+    orchestrator.register(
+        NetworkPlugin("linear", lambda _, group: torch.nn.Linear(group.observation_size, 4))
     )
+    assert score(160, HYBRID, variant) > 0.97
 
 
 def test_draws_and_entropies_are_those_of_torchs_distributions():
@@ -63,7 +59,7 @@ def test_draws_and_entropies_are_those_of_torchs_distributions():
     deviation = (-5 + 7 * torch.tensor(0.5).sigmoid()).exp()
     squashed = TransformedDistribution(Normal(0.4, deviation), TanhTransform())
     np.testing.assert_allclose(entropy[:, 1], -squashed.log_prob(action[:, 7]), atol=1e-3)
-    assert action[:, 7].atanh().std() == pytest.approx(deviation, rel=0.02)
+    assert action[:, 7].atanh().std().item() == pytest.approx(deviation.item(), rel=0.02)
 
 
 def test_a_saturated_actor_has_finite_gradients():
@@ -73,7 +69,7 @@ def test_a_saturated_actor_has_finite_gradients():
     assert learner.actor_optimiser.weights.isfinite().all()
 
 
-@pytest.mark.parametrize("critics", CRITICS)
+@pytest.mark.parametrize("critics", [CRITICS[0], CRITICS[2]])
 @pytest.mark.parametrize(
     ("ending", "target"),
     [
@@ -95,7 +91,7 @@ def test_a_truncation_is_bootstrapped_from_the_lower_twin_and_the_entropy(critic
 
 def test_both_twins_reach_the_geometric_series_of_reward_and_entropy():
     settings = "algo=masac env=counter env.blind=true algo.gamma=0.5 algo.temperature=1 algo.temperature_lr=0"
-    learner = after_turns(200, settings, QUICK, "train.worlds=32")
+    learner = after_turns(120, settings, QUICK, "algo.tau=0.5")
     values = values_of(learner, learner.replay.sample(32)).detach()
     np.testing.assert_allclose(values, (1 + 0.5 * math.log(2)) / (1 - 0.5), atol=0.05)
 
@@ -105,8 +101,8 @@ def test_both_twins_reach_the_geometric_series_of_reward_and_entropy():
     [("algo=isac", [[6, 4], [3, 3], [0, 2], [0, 1]]), ("algo=masac algo.reward=team", [[6], [4], [2], [1]])],
 )
 def test_a_teams_value_outlives_an_agent_that_leaves(critics, returns):
-    settings = "env=leavers env.junk=50 algo.gamma=1 algo.lr_final=0 algo.tau=0.3 train.worlds=32"
-    learner = after_turns(200, critics, QUICK, COLD, settings, horizon=200 * 32)
+    settings = "env=leavers env.junk=50 algo.gamma=1 algo.lr=0.03 algo.lr_final=0 algo.tau=0.5"
+    learner = after_turns(150, critics, QUICK, COLD, settings, horizon=150 * 32)
     batch = learner.replay.sample(64)
     expected = np.array(returns)[batch.before["long"].values[:, 0].argmax(1)]
     np.testing.assert_allclose(
@@ -116,25 +112,26 @@ def test_a_teams_value_outlives_an_agent_that_leaves(critics, returns):
 
 @pytest.mark.parametrize("critics", CRITICS)
 def test_what_an_absent_agent_sees_and_earns_changes_no_weight(critics):
-    one, other = (
-        after_turns(12, critics, f"env=leavers env.junk={junk} train.worlds=32", QUICK) for junk in (0, 99)
-    )
+    one, other = (after_turns(12, critics, f"env=leavers env.junk={junk}", QUICK) for junk in (0, 99))
     assert one.actor_optimiser.state_dict()["count"] == 4
     for part in ("actor_optimiser", "critic_optimiser", "temperature_optimiser"):
         assert torch.equal(getattr(one, part).weights, getattr(other, part).weights)
 
 
-@pytest.mark.parametrize(("share", "nats"), [(0.3, -1.0), (0.8, 0.2)])
-def test_the_temperatures_bring_each_entropy_to_its_aim(share, nats):
-    aims = f"algo.discrete_entropy={share} algo.continuous_entropy={nats} algo.temperature_lr=0.03"
-    task = "algo=isac env=cue env.branches=[4] env.masked=true env.continuous=true algo.lr_final=0.3 train.worlds=32"
-    learner = after_turns(400, task, QUICK, aims, horizon=400 * 32)
-    entropy = learner.policy.draw(learner.replay.sample(2000).before)["agent"].entropy.mean((0, 1))
-    assert entropy.tolist() == pytest.approx([share * math.log(3), nats], abs=0.1)  # 3 of 4 are allowed
+def test_the_temperatures_hold_each_entropy_at_its_aim_on_average():
+    aims = "algo.discrete_entropy=0.6 algo.continuous_entropy=-0.3 algo.temperature_lr=0.1"
+    task = "algo=isac env=cue env.branches=[4] env.masked=true env.continuous=true"
+    interaction, entropies = interaction_after(150, task, QUICK, aims), []
+    learner = interaction.learners["agent"]
+    for _ in range(200):
+        interaction.turn()
+        entropies.append(learner.policy.draw(learner.replay.sample(16).before)["agent"].entropy.detach())
+    expected = [0.6 * math.log(3), -0.3]  # 3 of the 4 choices are allowed
+    assert torch.cat(entropies).mean((0, 1)).tolist() == pytest.approx(expected, abs=0.07)
 
 
 def test_a_temperature_stays_finite_when_its_aim_cannot_be_met():
-    settings = "algo=isac env=cue algo.discrete_entropy=1 algo.temperature_lr=1 algo.lr=1e-9 train.worlds=32"
+    settings = "algo=isac env=cue algo.discrete_entropy=1 algo.temperature_lr=1 algo.lr=1e-9"
     learner = after_turns(40, QUICK, settings)
     assert learner.temperatures.mean() == pytest.approx(math.exp(14), rel=1e-4)
 

@@ -8,6 +8,7 @@ Each last policy, and random play, then play episodes that the run never saw. A 
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -57,8 +58,9 @@ def measure(case: Case, build: Build, seed: int, run: Path) -> tuple[str, bool]:
     )
     seconds, record = cpu_seconds() - started, json.loads((run / "run.json").read_text())
     fresh = json.loads(orchestrator("eval", run, "--json", "--episodes", case.episodes, "--seed", FRESH_SEED))
+    random = record["random_baseline"]
     scores = ", ".join(
-        f"{name} {fresh[f'eval/{name}']:.2f} (random {record['random_baseline'].get(f'eval/{name}', 0):.2f})"
+        f"{name} {fresh[f'eval/{name}']:.2f} (random {random.get(f'eval/{name}', math.nan):.2f})"
         for name in case.targets
     )
     effort = (

@@ -73,7 +73,7 @@
       random_warmup: false
       replay_size: 1000000
       discrete: softmax
-      td_loss: huber
+      huber: 1.0
       predict_observation: 1.0
       predict_reward: 1.0
       logit_penalty: 0.0

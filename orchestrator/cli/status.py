@@ -23,8 +23,9 @@ def main(arguments: list[str], started: float) -> None:
         manifest = Manifest.load(folder)
         rows, metric = sweep_rows(folder, manifest), manifest.metric
         trials_left = bool(manifest.space) and len(manifest.trials) < manifest.settings["trials"]
+        stages_left = bool(manifest.workflow) and not manifest.concluded
         if not is_locked(folder) and (
-            trials_left or any(r.status in ("pending", "dead", "interrupted") for r in rows)
+            trials_left or stages_left or any(r.status in ("pending", "dead", "interrupted") for r in rows)
         ):
             notes = ["No process is coordinating this sweep. To go on:", f"  {command('resume', folder)}"]
     elif RunDir(folder).exists():

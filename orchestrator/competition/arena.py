@@ -35,8 +35,10 @@ class Arena:
 
 
 @contextmanager
-def open_arena(entrants: Sequence[Entrant], overrides: Sequence[str]) -> Iterator[Arena]:
-    """Of the sizes at which the entrants trained, the largest that all of them can play."""
+def open_arena(
+    entrants: Sequence[Entrant], overrides: Sequence[str], plays: Callable[[Entrant, str], bool]
+) -> Iterator[Arena]:
+    """Of the sizes at which the entrants trained, the largest at which each can take the teams it `plays`."""
     refusals = []
     for config in _candidates(entrants, overrides):
         require_device(config.device)
@@ -46,6 +48,7 @@ def open_arena(entrants: Sequence[Entrant], overrides: Sequence[str]) -> Iterato
                     (entrant.name, team): _policy(entrant, PolicyContext(env.spec, team, 0, config.device))
                     for entrant in entrants
                     for team in env.spec.teams
+                    if len(env.spec.teams) == 1 or plays(entrant, team)
                 }
             except UserError as refusal:
                 refusals.append(refusal)

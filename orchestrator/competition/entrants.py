@@ -29,7 +29,7 @@ class Entrant:
 
 def read_entrants(*lists: Sequence[str]) -> list[list[Entrant]]:
     """Each word is `RUN`, `RUN@best|STEP|all`, a sweep, a workflow or `random`."""
-    found = [list({each.name: each for word in words for each in _read(word)}.values()) for words in lists]
+    found = [[each for word in words for each in _read(word)] for words in lists]
     names = {each.name for own in found for each in own}
     if len(names) > MAX_ENTRANTS:
         raise UserError(f"That makes {len(names):,} teams, and a competition holds at most {MAX_ENTRANTS}.")

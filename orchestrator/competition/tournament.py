@@ -126,7 +126,13 @@ def compete(
     if not 2 <= rules.episodes <= MAX_EPISODES:
         raise UserError(f"A match takes 2 to {MAX_EPISODES:,} episodes, not {rules.episodes:,}.")
     overrides = [*rules.overrides, f"eval.episodes={rules.episodes}"]
-    with open_arena([*competitors, *baselines], overrides) as arena:
+
+    def plays(entrant: Entrant, team: str) -> bool:
+        return rules.role is None or entrant in (
+            competitors if team == rules.role else baselines or competitors
+        )
+
+    with open_arena([*competitors, *baselines], overrides, plays) as arena:
         spec = arena.env.spec
         teams = list(spec.teams)
         if rules.role is not None and rules.role not in teams:

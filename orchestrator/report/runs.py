@@ -132,7 +132,8 @@ def _runs_below(root: Path, source: str) -> Iterator[Run]:
             for job in sweep.manifest.jobs:
                 path = folder / job.name
                 if folder in sweeps and path not in runs:
-                    runs[path] = Run(path, source, "pending", settings=flatten(job.config))
+                    status = "pending" if job.metrics is None else "removed"
+                    runs[path] = Run(path, source, status, settings=flatten(job.config))
                 if path in runs:
                     _join(runs[path], job, sweep)
         except _DAMAGE as error:

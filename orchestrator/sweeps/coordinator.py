@@ -20,9 +20,9 @@ _TICK_SECONDS = 0.1
 class Coordinator:
     def __init__(self, plan: Plan, launcher: Launcher, table: LiveTable) -> None:
         self._plan, self._manifest, self._launcher, self._table = plan, plan.manifest, launcher, table
-        self._settled = {job.name for job in self._manifest.jobs if job.error}
+        self._settled = {job.name for job in self._manifest.jobs if job.error or job.metrics is not None}
         self._active: dict[str, Job] = {}
-        self._earlier = {job.name: job for job in self._manifest.jobs if not job.error}
+        self._earlier = {job.name: job for job in self._manifest.jobs if job.name not in self._settled}
         """Jobs that an earlier coordinator may have completed, or left running."""
 
     def run(self, stop: StopRequest) -> bool:

@@ -165,7 +165,8 @@ def _check_runs(manifest: Manifest, here: bool) -> "Needs":
         ]
         metrics = {config.eval.metric for _, config in configs}
         manifest.metric, manifest.mode = metrics.pop() if len(metrics) == 1 else None, configs[0][1].eval.mode
-        return preflight(configs, here)
+        left = [own for own, job in zip(configs, manifest.jobs, strict=True) if job.metrics is None]
+        return preflight(left, here)
 
     from orchestrator.sweeps.search import extremes
 

@@ -27,6 +27,8 @@ class Job:
     """Whether it reruns a search's winner on a fresh seed."""
     error: str | None = None
     """Why it failed."""
+    metrics: dict[str, float] | None = None
+    """Its last ones, once a workflow has gone on from its stage. It is then never run again."""
 
 
 @dataclass
@@ -62,19 +64,16 @@ class Manifest:
     """The best trial's number."""
     rankings: dict[str, Ranking] = field(default_factory=dict)
     """A workflow's competitions by name, in the order in which they were held."""
+    concluded: bool = False
+    """Whether a workflow has come to its end."""
     group: str = ""
     """The name under which trackers group its runs."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def winners(self) -> dict[str, str]:
-        """By team, the best run of a workflow that has ended with a competition of its last runs."""
-        last = list(self.rankings.values())[-1] if self.rankings else {}
-        names = {job.name for job in self.jobs}
-        return {
-            team: next(iter(ranked))
-            for team, ranked in last.items()
-            if ranked.keys() <= names and self.jobs[-1].name in ranked
-        }
+        """By team, the best run in the last competition of a workflow that has ended."""
+        last = list(self.rankings.values())[-1] if self.rankings and self.concluded else {}
+        return {team: next(iter(ranked)) for team, ranked in last.items()}
 
     @staticmethod
     def exists(folder: Path) -> bool:

@@ -49,10 +49,14 @@ def row_of(run: RunDir, metric: str, error: str | None = None) -> Row:
 
 
 def sweep_rows(folder: Path, manifest: Manifest) -> list[Row]:
-    return [
-        row_of(RunDir(folder / job.name), manifest.metric or DEFAULT_METRIC, job.error)
-        for job in manifest.jobs
-    ]
+    return [_row_of_job(folder, manifest, job) for job in manifest.jobs]
+
+
+def _row_of_job(folder: Path, manifest: Manifest, job: Job) -> Row:
+    run, metric = RunDir(folder / job.name), manifest.metric or DEFAULT_METRIC
+    if job.metrics is not None and not run.exists():
+        return Row(job.name, "removed", score=job.metrics.get(metric))
+    return row_of(run, metric, job.error)
 
 
 def table_text(rows: Sequence[Row], metric: str | None, shown: Sequence[Row] | None = None) -> str:
@@ -125,4 +129,4 @@ class LiveTable:
             self._live = None
 
     def _row(self, job: Job) -> Row:
-        return row_of(RunDir(self._folder / job.name), self._manifest.metric or DEFAULT_METRIC, job.error)
+        return _row_of_job(self._folder, self._manifest, job)

@@ -1,11 +1,13 @@
 """Carries out a workflow plugin's stages as the jobs of a sweep."""
 
 import json
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator.competition.entrants import Entrant
 from orchestrator.config.composition import compose_run
+from orchestrator.config.layers import command_line_layer, interpolate, lay
 from orchestrator.config.schema import Choice, RunConfig
 from orchestrator.contracts.plugin import WorkflowPlugin
 from orchestrator.contracts.workflow import Ranking, RunResult, WorkflowContext
@@ -63,14 +65,16 @@ class Stages(Plan):
         return [self._last_word] if self._stage is None and self._last_word else []
 
     def _results(self, stage: Sequence[Job]) -> dict[str, RunResult]:
-        runs = {job.name: RunDir.open(self.run_of(job).path) for job in stage}
-        return {name: RunResult(run.path, run.record()["metrics"]) for name, run in runs.items()}
+        for job in (job for job in stage if job.metrics is None):
+            job.metrics = self.run_of(job).record()["metrics"]
+        return {job.name: RunResult(self.run_of(job).path, job.metrics or {}) for job in stage}
 
     def _advance(self, results: Mapping[str, RunResult] | None) -> None:
         try:
             stage = self._generator.send(results)
         except StopIteration as end:
             self._stage, self._last_word = None, str(end.value or "")
+            self.manifest.concluded = True
             return
         if not isinstance(stage, Mapping) or any(isinstance(own, str) for own in stage.values()):
             raise UserError(f"A workflow yields a dict of run names and lists of overrides, not {stage!r}.")
@@ -90,7 +94,10 @@ class Stages(Plan):
         require_job_count(len(self.manifest.jobs))
 
     def _config(self, overrides: Sequence[str]) -> RunConfig:
-        return compose_run([*self.manifest.fixed, *overrides]).config
+        """From the stored config, so that neither an edited file nor another folder changes a later stage."""
+        if any(re.match(r"\+?(env|algo|preset|tuned|config)[=@]", text) for text in overrides):
+            return compose_run([*self.manifest.fixed, *overrides]).config  # these choose other tuned settings
+        return RunConfig.from_dict(interpolate(lay(self.manifest.base, command_line_layer(overrides))))
 
     def _check(self, overrides: Sequence[str]) -> None:
         from orchestrator.sweeps.preflight import preflight  # imports torch, which mistakes need not wait for

@@ -21,7 +21,7 @@ def warm_start(config: RunConfig, spec: EnvSpec, learners: Mapping[str, Learner]
         if team not in learners:
             raise UserError(f"{config.env.name} has no team {team!r}. {suggest(team, learners, 'init.mix.')}")
         _mix(config, spec, team, learners[team], [RunDir.open(path) for path in paths], warn)
-    left = [team for team in learners if team not in init.mix]
+    left = [team for team in learners if team not in init.mix and config.algo_of(team).plugin.learns]
     if init.run is not None and left:
         source = RunDir.open(init.run)
         parents = _parents_in(source, config, left, warn)
@@ -33,8 +33,7 @@ def warm_start(config: RunConfig, spec: EnvSpec, learners: Mapping[str, Learner]
                 learners[team].start_from(parent.policy, parent.state)
         left = [team for team in left if team not in parents]
     for team in left if init.run or init.mix else ():
-        if config.algo_of(team).plugin.learns:
-            warn(f"Team {team!r} takes no weights from init, where it is missing or has another algorithm.")
+        warn(f"Team {team!r} takes no weights from init, where it is missing or has another algorithm.")
 
 
 def _mix(
@@ -55,6 +54,9 @@ def _mix(
                 f"The runs of init.mix.{team} bring {brought} x {group.name}, but {config.env.name} now has "
                 f"{group.size}." + (f" Add env.{option}={brought}." if option else "")
             )
+    first, *others = (stored_algorithms(source)[team].to_dict() for source in sources)
+    if differing := [key for key in first if any(own[key] != first[key] for own in others)]:
+        warn(f"The runs of init.mix.{team} differ in {', '.join(differing)}. This run's values hold for all.")
     with _explaining_other_networks(team, sources):
         if len({source.path.resolve() for source in sources}) == 1:  # copies of one team stay one team
             learner.start_from(parents[0].policy, parents[0].state)

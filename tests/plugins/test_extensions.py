@@ -129,7 +129,7 @@ def test_a_network_learns_inside_a_built_in_learner_and_is_saved_with_it(overrid
         "agent_1": 0,
     }
     weights = RunDir(result.dir).checkpoints.load_policy("last")["teams"]["agent"]
-    assert (13, 1) in [array.shape for array in weights.values()]
+    assert (13, 1) in [array.shape for array in weights.get("weights", weights).values()]
 
 
 @pytest.mark.parametrize(

@@ -92,7 +92,15 @@ def test_baselines_roles_pairs_and_snapshots(runs, capsys):
     assert expected - {("a@0", "random"), ("a@0", "mlp")} <= set(matches(outcome, "adversary")) <= expected
     outcome = competed(capsys, a, f"{mlp}@best", "--baselines", "random", a, "--paired")
     assert set(matches(outcome, "agent")) == {("a", "random"), ("mlp@best", "a")}
+    outcome = competed(capsys, a, mlp, "--baselines", "random", "random", "--paired")
+    assert set(matches(outcome, "agent")) == {("a", "random"), ("mlp", "random")}
     assert list(Path.cwd().iterdir()) == []
+
+
+def test_a_team_that_does_not_play_need_not_fit(trained, capsys):
+    run = trained("two-algorithms", "+algo@teams.adversary=maddpg")
+    outcome = competed(capsys, run, "--baselines", "random", "--role", "agent", "env.num_good=5")
+    assert set(matches(outcome, "agent")) == {("two-algorithms", "random")}
 
 
 def test_single_teams_of_a_sweep_are_ranked_alone(capsys):

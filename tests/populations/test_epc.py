@@ -61,7 +61,10 @@ def test_each_role_pairs_its_own_fittest_sets_the_fitter_first(unbroken, capsys)
 
 
 def test_a_kill_inside_a_stage_and_a_move_change_nothing(unbroken, capsys):
-    process = start_process(*EPC, "jobs=2", "run_dir=before")
+    Path("my.yaml").write_text("seed: 0")
+    process = start_process(*EPC, "config=my.yaml", "jobs=2", "run_dir=before")
+    wait_until(Path("before").exists, process)
+    Path("my.yaml").write_text("algo.lr: 0.5")
     wait_until(lambda: RunDir(Path("before", CHILDREN[1])).checkpoints.steps(), process)
     for each in [process, *psutil.Process(process.pid).children(recursive=True)]:
         each.kill()
@@ -69,6 +72,7 @@ def test_a_kill_inside_a_stage_and_a_move_change_nothing(unbroken, capsys):
     wait_until(lambda: not any(RunDir(run).in_use() for run in Path("before").glob("stage*")))
     assert RunDir(Path("before", CHILDREN[1])).record()["status"] == "running"
     Path("before").rename("after")
+    Path("my.yaml").unlink()
     assert main(["compete", "after"]) == 2 and "has no winners yet" in capsys.readouterr().err
 
     launcher = ["hydra/launcher=submitit_local"] if importlib.util.find_spec("submitit") else []
@@ -81,15 +85,20 @@ def test_a_kill_inside_a_stage_and_a_move_change_nothing(unbroken, capsys):
 def test_a_competition_that_is_interrupted_is_held_again(unbroken, capsys, monkeypatch):
     manifest = Manifest.load(shutil.copytree(unbroken, Path("copy")))
     winners, last = manifest.winners(), manifest.rankings.pop("stage1")
+    manifest.concluded = False
     manifest.save(Path("copy"))
+    shutil.rmtree("copy/stage0-game1")  # no longer needed
     with monkeypatch.context() as patch:
         play = Arena.play
         patch.setattr(Arena, "play", lambda *given: os.kill(os.getpid(), signal.SIGTERM) or play(*given))
         assert main(["resume", "copy"]) == 128 + signal.SIGTERM
     assert "To go on" in capsys.readouterr().out and not Manifest.load(Path("copy")).winners()
+    assert main(["status", "copy"]) == 0 and "To go on" in capsys.readouterr().out
     assert main(["resume", "copy"]) == 0
-    assert Manifest.load(Path("copy")).rankings["stage1"] == last
+    assert Manifest.load(Path("copy")).rankings["stage1"] == last and not Path("copy/stage0-game1").exists()
     assert f"The winner as agent: {Path('copy', winners['agent']).absolute()}" in capsys.readouterr().out
+    assert main(["status", "copy"]) == 0
+    assert capsys.readouterr().out.rstrip().endswith("4 finished, 1 removed")
 
 
 def test_the_winners_enter_a_competition_as_one_team_for_each_role(unbroken, capsys):

@@ -78,6 +78,13 @@ def test_a_mixed_team_resumes_exactly_without_its_parents(trained):
     assert_same_run("broken", "unbroken")
 
 
+def test_parents_with_other_settings_are_pointed_out_and_a_random_team_needs_none(trained, capsys):
+    a, leaky = trained("True-0", "seed=0", "algo.share_weights=True"), trained("leaky", "algo.leak=0.5")
+    mix = ["env.num_good=6", f"init.mix.agent=[{a},{leaky}]", f"init.run={a}", "+algo@teams.adversary=random"]
+    assert main([f"config={a}", *mix, UNTRAINED]) == 0
+    assert "The runs of init.mix.agent differ in leak." in "".join(capsys.readouterr())
+
+
 def test_fine_tuning_eases_a_smaller_step_size_in(trained):
     a = trained("True-0", "seed=0", "algo.share_weights=True")
 

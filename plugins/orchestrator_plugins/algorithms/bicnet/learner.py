@@ -11,6 +11,7 @@ pass through the same update as episodes of one step. Tensors are `[time, episod
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -106,7 +107,7 @@ class Bicnet(Learner):
     def _update_critic(self, batch: EpisodeBatch) -> dict[str, Tensor]:
         options, played = self.options, batch.acted.amax(2)
         values, rewards = self.critic(self.critic.encoder(batch)[_NOW], batch.actions, batch.acted)
-        error = huber_loss if options.td_loss == "huber" else mse_loss
+        error = mse_loss if options.huber is None else partial(huber_loss, delta=options.huber)
         loss = _mean(error(values, self.td_targets(batch), reduction="none"), played)
         metrics = {"critic_loss": loss}
         if options.predict_reward:

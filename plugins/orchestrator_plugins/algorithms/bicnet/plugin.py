@@ -22,7 +22,7 @@ class BicnetOptions:
     )
     noise: float = option(0.2, "Gaussian noise on continuous actions, whose range counts as 2", min=0)
     noise_final: float = option(1.0, "The share of that noise that is left at the horizon", min=0, max=1)
-    td_loss: Literal["squared", "huber"] = option("squared", "The critic's loss on its error")
+    huber: float | None = option(None, "Critic errors beyond this cost linearly, by Huber's loss", above=0)
     predict_observation: float = option(0.0, "Weight of the actor's error on its next observation", min=0)
     predict_reward: float = option(0.0, "Weight of the critic's error on the team's reward", min=0)
     logit_penalty: float = option(1e-3, "Weight of the actor's mean squared outputs in its loss", min=0)

@@ -218,10 +218,9 @@ class Ddpg(Learner):
 
     def inherit(self, parents: Sequence[Parent]) -> None:
         self.policy.inherit([parent.policy for parent in parents])
-        if states := [parent.state for parent in parents if parent.state]:
-            own_critics = not self.options.share_weights and len(states) == len(parents)
-            origins = self._critic_origins(parents) if own_critics else [Origin(0, 0)] * self._values
-            take_sets(self.critics, [state["critics"] for state in states], origins)
+        givers = parents[:1] if self.options.share_weights else parents
+        if len(critics := [parent.state["critics"] for parent in givers if parent.state]) == len(givers):
+            take_sets(self.critics, critics, self._critic_origins(givers))
         self._begin_fine_tuning()
 
     def _critic_origins(self, parents: Sequence[Parent]) -> list[Origin]:

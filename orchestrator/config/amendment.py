@@ -1,9 +1,11 @@
 """Changes to the config of a stored run. It is never composed or tuned again."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 
 from orchestrator.config.layers import CHOSEN_LOGGERS, Layer, command_line_layer, interpolate, lay
-from orchestrator.config.schema import BUDGETS, RunConfig
+from orchestrator.config.schema import BUDGETS, Choice, RunConfig
+from orchestrator.contracts.plugin import EnvPlugin
 from orchestrator.errors import UserError
 from orchestrator.registry import registry
 
@@ -24,13 +26,16 @@ _RESUME_KEYS: dict[str, tuple[str, ...] | None] = {
 def amend_for_resume(stored: Layer, overrides: Sequence[str]) -> RunConfig:
     """A stored config with the few changes that leave its training as it was."""
     changes = _changes(stored, overrides)
+    options = fields(Choice.from_dict(EnvPlugin, stored.get("env"), "env").options)
+    of_env = tuple(item.name for item in options if item.metadata.get("on_resume"))
     for key, value in changes.items():
-        allowed = _RESUME_KEYS.get(key, ())
+        allowed = of_env if key == "env" else _RESUME_KEYS.get(key, ())
         names = value if isinstance(value, dict) else [None]
         for name in (name for name in names if allowed is not None and name not in allowed):
             raise UserError(
                 f"{key}{f'.{name}' if name else ''} cannot change on resume. What can: train.steps, "
                 "train.episodes, train.seconds, train.log_every, train.log_episodes, eval.every, "
+                f"{''.join(f'env.{own}, ' for own in of_env)}"
                 "checkpoint.*, render.*, stop.*, device, threads and logger. "
                 "To change more, start a new run with config=RUN/config.yaml."
             )

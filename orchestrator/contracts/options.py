@@ -17,13 +17,15 @@ def option(
     path: bool = False,
     source: bool = False,
     plugin: type | None = None,
+    on_resume: bool = False,
 ) -> T:
     """A field of an options dataclass.
 
     `min` and `max` are inclusive and `above` is exclusive; in a list they hold for each item.
     The command line takes the value of a `path` option as it is typed, so that paths and URIs need no
     quotes for Hydra. A `source` option names code for `load_source`; a file in it is stored by its
-    absolute path. With `plugin=NetworkPlugin`, the value names a plugin of that kind.
+    absolute path. With `plugin=NetworkPlugin`, the value names a plugin of that kind. An environment's
+    option with `on_resume` may change when a run resumes, as it does not change the task.
     """
     metadata = {
         "help": help,
@@ -33,5 +35,6 @@ def option(
         "path": path or source,
         "source": source,
         "plugin": plugin,
+        "on_resume": on_resume,
     }
     return field(default_factory=lambda: deepcopy(default), metadata=metadata)

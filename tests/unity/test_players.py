@@ -115,7 +115,9 @@ def test_a_run_seeds_its_players_keeps_their_logs_and_resumes_from_elsewhere(mon
     assert (rows("a")[-1]["train/episodes"], rows("a")[-1]["eval/score"]) == (20, 1)
 
     monkeypatch.chdir("a")
-    assert main(["resume", ".", "train.steps=30"]) == 0
+    assert main(["resume", ".", "env.players=1"]) == 2
+    assert main(["resume", ".", "train.steps=30", "env.timeout=90"]) == 0
+    assert "timeout: 90.0" in Path("config.yaml").read_text()
     names = [f"{name}{turn}" for name in ("eval-0", "train-0", "train-1") for turn in ("", ".2")]
     assert sorted(folder.name for folder in Path("unity").iterdir()) == names
     for name in names:

@@ -33,19 +33,25 @@ class EngineOptions:
 
 @dataclass(frozen=True)
 class UnityOptions:
-    path: str | None = option(None, "The build to launch; null: wait for the Editor", path=True)
+    path: str | None = option(
+        None, "The build to launch; null: wait for the Editor", path=True, on_resume=True
+    )
     args: str = option("", "More arguments for the build, as one text", path=True)
-    graphics: bool = option(False, "Open a window. Camera sensors need it")
-    time_scale: float = option(20.0, "Game seconds in a real second; 1 to watch", above=0, max=10_000)
+    graphics: bool = option(False, "Open a window. Camera sensors need it", on_resume=True)
+    time_scale: float = option(
+        20.0, "Game seconds in a real second; 1 to watch", above=0, max=10_000, on_resume=True
+    )
     engine: EngineOptions = field(default_factory=EngineOptions)
     parameters: dict[str, Any] = option(
         {}, "Environment parameters: numbers, {uniform:[LOW,HIGH]}, {gaussian:[MEAN,SD]} or {ranges:[...]}"
     )
     players: int = option(1, "Copies of the build that train at once", min=1, max=256)
     port: int | None = option(
-        None, "The first port; null: free ones, or the Editor's 5004", min=1, max=65_535
+        None, "The first port; null: free ones, or the Editor's 5004", min=1, max=65_535, on_resume=True
     )
-    timeout: float = option(60.0, "Seconds that a player may take to start, or for a step", above=0, max=1e6)
+    timeout: float = option(
+        60.0, "Seconds that a player may take to start, or for a step", above=0, max=1e6, on_resume=True
+    )
     arenas: int | None = option(
         None, "Independent worlds in one player; null: as many as its agents allow", min=1, max=MAX_AGENTS
     )

@@ -113,8 +113,7 @@ class Player:
         if not starting:
             raise PlayerError(
                 f"The player sent nothing for {timeout:g} s. It hangs or is paused, or no agent whose "
-                "Behavior Type is Default asks for a decision. If it is only slow, raise env.timeout "
-                "(for a resume, in the run's config.yaml)."
+                "Behavior Type is Default asks for a decision. If it is only slow, raise env.timeout."
             )
         advice = (
             "Check that it is an ML-Agents build, with an agent whose Behavior Type is Default"

@@ -1,6 +1,6 @@
 # Rewards are rare, and most actions change a state's value very little. Small advantages keep the noise of
 # learning from drowning those differences, and a short replay soon fills with the successes.
-- algo: [vdn, qmix]
+- algo: vdn
   env: gymnasium
   when: &foraging {id: "lbforaging:Foraging-8x8-2p-2f-coop-v3"}
   settings:

@@ -23,5 +23,5 @@
   env: simple_spread
   when: {rules: classic}
   settings:
-    algo: {<<: *spread, reward_scale: 0.05, gamma: 0.8, lr: 3.0e-3, lr_final: 0.02, dueling: 0.3, mixer_width: 16}
-    train: {steps: 1700000, worlds: 256}
+    algo: {<<: *spread, reward_scale: 0.2, gamma: 0.8, lr: 4.0e-3, lr_final: 0.02, mixer_width: 16}
+    train: {steps: 1100000, worlds: 256}

@@ -51,8 +51,8 @@ def test_it_learns_to_echo_a_cue_in_masked_branches(variant):
 )
 def test_qmix_solves_the_two_step_game_and_vdn_cannot_represent_it(algo, payoff, risky_values):
     """A sum's least-squares fit to the matrix is a row's mean plus a column's, minus the overall mean."""
-    settings = "env=two_step algo.epsilon_final=1 algo.lr_final=0 algo.batch_size=128"
-    interaction = interaction_after(400, f"algo={algo}", QUICK, settings, horizon=400 * 32)
+    settings = "env=two_step algo.epsilon_final=1 algo.lr=0.02 algo.lr_final=0 algo.batch_size=128"
+    interaction = interaction_after(600, f"algo={algo}", QUICK, settings, horizon=600 * 32)
     learner, env = interaction.learners["agent"], interaction.env
     step = env.step(learner.policy.act(env.reset(0)))
     assert env.step(learner.policy.act(step.view)).rewards["agent"][0, 0] == payoff
@@ -80,7 +80,7 @@ def test_the_mixer_is_monotonic_whatever_its_weights(seed, size):
     }
     mixed = mixer(values, seen, None)
     (slopes,) = torch.autograd.grad(mixed.sum(), values)
-    assert slopes.min() >= 0 and slopes.std() > 0
+    assert slopes.min() >= 1 and slopes.std() > 0  # at 0, the agents would stop learning
     assert (mixer(values + torch.rand_like(values), seen, None) >= mixed).all()
 
 

@@ -21,7 +21,7 @@ from orchestrator_plugins.algorithms.qlearning.plugin import IqlOptions, QmixOpt
 Seen = Mapping[str, ObservationBatch]
 
 _OUTLIER = 10.0  # standard deviations
-_MIXER_SPREAD = 0.1
+_MIXER_GAIN = 0.3  # so that the mixer starts near the plain sum
 
 
 class GroupValues(nn.Module):
@@ -118,7 +118,7 @@ class Mixer(nn.Module):
 
 
 class MonotonicMixer(Mixer):
-    """QMIX's: a perceptron whose weights are made from the state, and are never negative.
+    """QMIX's: the sum, plus a perceptron whose weights are made from the state and are never negative.
 
     The team's value so never falls when an agent's rises, and each agent's best action is the team's best.
     """
@@ -136,13 +136,10 @@ class MonotonicMixer(Mixer):
             state = joined(own.values * own.acts.unsqueeze(2) for own in seen.values())
         made: Tensor = self.hypernetwork(state.unsqueeze(1)).squeeze(1)
         first, first_bias, second, second_bias = made.split_with_sizes(self._pieces, 1)
-        hidden = elu((values.unsqueeze(2) * _positive(first).view(*values.shape, -1)).sum(1) + first_bias)
-        return (hidden * _positive(second)).mean(1, keepdim=True) + second_bias
-
-
-def _positive(made: Tensor) -> Tensor:
-    """Near 1 at first, as in VDN. Weights near 0 let the biases explain all, and the agents learn nothing."""
-    return (1 + _MIXER_SPREAD * made).abs()
+        first, second = _MIXER_GAIN * first.abs().view(*values.shape, -1), _MIXER_GAIN * second.abs()
+        hidden = elu((values.unsqueeze(2) * first).sum(1) + first_bias)
+        # Negative values can saturate every ELU for good. The sum keeps a gradient flowing to the agents.
+        return values.sum(1, keepdim=True) + (hidden * second).mean(1, keepdim=True) + second_bias
 
 
 class Networks(nn.Module):

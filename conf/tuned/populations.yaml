@@ -27,17 +27,20 @@
       reward: own
       reward_scale: 5.0  # the shaping is faint,
       huber: 5.0  # and rare kills would drown it
-      fine_tune: 0.5
+      fine_tune: 0.9
       sized_for: 5
       batch_size: 128
       update_every: 128
     train: {steps: 100000, worlds: 128}
     eval: *seldom
+    workflow:
+      # Sheep learn to dodge only in a crowd, so most of the time goes to one game at the last size.
+      epc: {top: [2, 1], budget_shares: [0.65, 0.15, 1.6]}
 
 - algo: att_maddpg
   env: adversarial
   settings:
-    algo: {<<: *fighting, huber: 2.0, sized_for: 8, batch_size: 80, update_every: 80, warmup: 1600}
+    algo: {<<: *fighting, huber: 2.0, fine_tune: 0.5, sized_for: 8, batch_size: 80, update_every: 80, warmup: 1600}
     train: {steps: 50000, worlds: 64}
     eval: *seldom
 

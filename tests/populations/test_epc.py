@@ -152,6 +152,7 @@ def test_the_paper_preset_has_the_published_schedules(env, games, episodes, last
             "env=food_collect workflow.double_food=false workflow.top=3",
             "6 games of 250 steps in 2 worlds, num_good=12",
         ),
+        ("env=simple_spread workflow.top=[3,1]", "1 game of 250 steps in 2 worlds, num_agents=12"),
         (
             "env=simple_spread train.steps=null train.seconds=10",
             "3 games of 2.5 seconds in 2 worlds, num_agents=12",
@@ -167,7 +168,7 @@ def test_the_paper_preset_has_the_published_schedules(env, games, episodes, last
     ],
 )
 def test_the_options_shape_the_plan(overrides, last, monkeypatch):
-    lines, _ = planned(monkeypatch, "train.steps=1000", "train.worlds=8", *overrides.split())
+    lines, _ = planned(monkeypatch, "tuned=false", "train.steps=1000", "train.worlds=8", *overrides.split())
     assert lines[-1] == f"stage 2: {last}"
 
 
@@ -179,6 +180,7 @@ def test_the_options_shape_the_plan(overrides, last, monkeypatch):
         ("env=simple_push", "env=simple_push cannot change their size"),
         ("env=grassland algo=random", "needs a team that learns"),
         ("env=grassland workflow.population=1", "workflow.population=1 workflow.top=1"),
+        ("env=grassland workflow.top=[1,2]", "keeps 2 sets of stage 1, which has only 1"),
         ("env=grassland workflow.worlds=[]", "need a value each"),
         ("env=grassland workflow.stages=10", "env.num_good must be at least 1 and at most 1,000"),
         ("env=grassland workflow.population=9 workflow.top=9 workflow.pairing=all", "2,025 games a stage"),

@@ -8,7 +8,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from orchestrator import RunResult, WorkflowContext
 from orchestrator_plugins.workflows.epc.plugin import EpcOptions
-from orchestrator_plugins.workflows.epc.stages import Stage, evolving_teams, pairings, plan
+from orchestrator_plugins.workflows.epc.stages import Stage, evolving_teams, plan
 
 Games = dict[str, list[str]]
 
@@ -19,34 +19,29 @@ def curriculum(
     teams = evolving_teams(context)
     stages = plan(options, context, len(teams))
     context.check(stages[-1].overrides)
-    total = sum(stage.games for stage in stages)
-    context.say("\n".join([f"The plan, {total} in all:", *(f"  {stage}" for stage in stages)]))
+    total = sum(len(stage.games) for stage in stages)
+    context.say("\n".join([f"The plan, {total} games in all:", *(f"  {stage}" for stage in stages)]))
 
-    parents: list[list[str]] = [[] for _ in range(options.population)]
+    fittest: dict[str, list[Path]] = {}
     for stage in stages:
-        games = _games(stage, parents, context.config["seed"])
+        games = _games(stage, fittest, context.config["seed"])
         results = yield games
         ranking = context.compete(f"stage{stage.number}", list(games), options.test_episodes)
         context.say(_standings(stage, {team: ranking[team] for team in teams}))
-        if stage is not stages[-1]:
-            fittest = {team: [results[name].dir for name in ranking[team]] for team in teams}
-            parents = [
-                [
-                    _mix(team, [fittest[team][rank] for rank in pair])
-                    for team, pair in zip(teams, game, strict=True)
-                ]
-                for game in pairings(options, len(teams))
-            ]
-    return "\n".join(f"The winner as {team}: {results[next(iter(ranking[team]))].dir}" for team in teams)
+        fittest = {team: [results[name].dir for name in ranking[team]] for team in teams}
+    return "\n".join(f"The winner as {team}: {runs[0]}" for team, runs in fittest.items())
 
 
-def _games(stage: Stage, parents: Sequence[Sequence[str]], seed: int) -> Games:
+def _games(stage: Stage, fittest: Mapping[str, Sequence[Path]], seed: int) -> Games:
     """Seeds are drawn, not counted up, so that curricula with neighbouring seeds share no game."""
-    seeds = np.random.SeedSequence([seed, stage.number]).generate_state(len(parents))
-    return {
-        f"stage{stage.number}-game{index}": [*stage.overrides, *own, f"seed={seeds[index]}"]
-        for index, own in enumerate(parents)
-    }
+    seeds, games = np.random.SeedSequence([seed, stage.number]).generate_state(len(stage.games)), {}
+    for index, pairs in enumerate(stage.games):
+        mixes = [
+            _mix(team, [fittest[team][rank] for rank in pair])
+            for team, pair in zip(fittest, pairs, strict=True)
+        ]
+        games[f"stage{stage.number}-game{index}"] = [*stage.overrides, *mixes, f"seed={seeds[index]}"]
+    return games
 
 
 def _mix(team: str, runs: Sequence[Path]) -> str:

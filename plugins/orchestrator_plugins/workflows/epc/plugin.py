@@ -7,7 +7,9 @@ from orchestrator import WorkflowPlugin, hookimpl, option
 @dataclass(frozen=True)
 class EpcOptions:
     population: int = option(3, "Games in stage 0, each trained from scratch", min=1, max=100)
-    top: int = option(2, "K: the agent sets of each role that are kept after a stage", min=1, max=100)
+    top: int | list[int] = option(
+        2, "K: the sets of each role kept after a stage, or a K for each", min=1, max=100
+    )
     stages: int = option(3, "Stage 0 included; the teams double at each later one", min=1, max=10)
     pairing: Literal["matched", "all"] = option(
         "matched", "With two roles, each doubled team trains against the one of its own rank, or against all"
@@ -23,13 +25,8 @@ class EpcOptions:
     double_food: bool | None = option(None, "Food doubles with the teams; null: only if there is one team")
 
     def __post_init__(self) -> None:
-        if self.top > self.population:
-            raise ValueError(
-                f"top={self.top} sets cannot be kept of population={self.population}. "
-                "For the plain curriculum, set workflow.population=1 workflow.top=1."
-            )
-        if [] in (self.budget_shares, self.worlds):
-            raise ValueError("budget_shares and worlds need a value each. The last one serves later stages.")
+        if [] in (self.top, self.budget_shares, self.worlds):
+            raise ValueError("top, budget_shares and worlds need a value each. The last serves later stages.")
 
 
 @hookimpl

@@ -4,10 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement, product
+from typing import TypeVar
 
 from orchestrator import UserError, WorkflowContext
 from orchestrator_plugins.workflows.epc.plugin import EpcOptions
 
+T = TypeVar("T")
 Pair = tuple[int, int]
 """The ranks of two parents, the fitter first."""
 
@@ -18,7 +20,8 @@ _BUDGETS = ("steps", "episodes", "seconds")
 @dataclass(frozen=True)
 class Stage:
     number: int
-    games: int
+    games: Sequence[tuple[Pair, ...]]
+    """For each game, each role's parents. Stage 0 has none."""
     sizes: Mapping[str, int]
     """By option of the environment."""
     train: Mapping[str, float]
@@ -33,7 +36,7 @@ class Stage:
     def __str__(self) -> str:
         budget = " or ".join(f"{self.train[key]:,} {key}" for key in _BUDGETS if key in self.train)
         sizes = " ".join(f"{key}={value}" for key, value in self.sizes.items())
-        games = f"{self.games} game{'s' * (self.games != 1)}"
+        games = f"{len(self.games)} game{'s' * (len(self.games) != 1)}"
         return f"stage {self.number}: {games} of {budget} in {self.train['worlds']} worlds, {sizes}"
 
 
@@ -55,12 +58,6 @@ def evolving_teams(context: WorkflowContext) -> list[str]:
     raise UserError("workflow=epc needs a team that learns, as with algo=att_maddpg.")
 
 
-def pairings(options: EpcOptions, roles: int) -> list[tuple[Pair, ...]]:
-    """For each game of a later stage, each role's parents. A set may be paired with itself."""
-    pairs = list(combinations_with_replacement(range(options.top), 2))
-    return list(product(pairs, repeat=roles)) if options.pairing == "all" else [(p,) * roles for p in pairs]
-
-
 def plan(options: EpcOptions, context: WorkflowContext, roles: int) -> list[Stage]:
     env, train, teams = context.config["env"], context.config["train"], _present_teams(context)
     with_food = len(teams) == 1 if options.double_food is None else options.double_food
@@ -68,13 +65,7 @@ def plan(options: EpcOptions, context: WorkflowContext, roles: int) -> list[Stag
         *(context.env.team_sizes[team] for team in teams),
         *(context.env.supplies if with_food else ()),
     ]
-    pairs = math.comb(options.top + 1, 2)
-    later_games = pairs**roles if options.pairing == "all" else pairs
-    if later_games > MAX_GAMES:
-        raise UserError(
-            f"workflow.top={options.top} makes {later_games:,} games a stage. The most is {MAX_GAMES}."
-        )
-    stages = []
+    stages: list[Stage] = []
     for number in range(options.stages):
         share = _for_stage(options.budget_shares, number) or 2.0**-number
         own: dict[str, float] = {
@@ -84,13 +75,28 @@ def plan(options: EpcOptions, context: WorkflowContext, roles: int) -> list[Stag
         }
         own["worlds"] = _for_stage(options.worlds, number) or max(1, train["worlds"] >> number)
         sizes = {key: env[key] << number for key in doubling}
-        stages.append(Stage(number, later_games if number else options.population, sizes, own))
+        games = _pairings(options, stages[-1], roles) if stages else [()] * options.population
+        stages.append(Stage(number, games, sizes, own))
     return stages
+
+
+def _pairings(options: EpcOptions, before: Stage, roles: int) -> list[tuple[Pair, ...]]:
+    """A set may be paired with itself."""
+    top = _for_stage(options.top if isinstance(options.top, list) else [options.top], before.number) or 1
+    if top > len(before.games):
+        raise UserError(
+            f"workflow.top keeps {top} sets of stage {before.number}, which has only {len(before.games)}. "
+            "For the plain curriculum, set workflow.population=1 workflow.top=1."
+        )
+    pairs = list(combinations_with_replacement(range(top), 2))
+    if (count := len(pairs) ** (roles if options.pairing == "all" else 1)) > MAX_GAMES:
+        raise UserError(f"workflow.top={top} makes {count:,} games a stage. The most is {MAX_GAMES}.")
+    return list(product(pairs, repeat=roles)) if options.pairing == "all" else [(p,) * roles for p in pairs]
 
 
 def _present_teams(context: WorkflowContext) -> list[str]:
     return [team for team, key in context.env.team_sizes.items() if context.config["env"][key]]
 
 
-def _for_stage(values: Sequence[float] | None, number: int) -> float | None:
+def _for_stage(values: Sequence[T] | None, number: int) -> T | None:
     return values[min(number, len(values) - 1)] if values else None

@@ -6,13 +6,13 @@ import torch
 
 import orchestrator
 from helpers import assert_same_run, rows, saved_state
+from learner_helpers import interaction_after
 from orchestrator import UserError
 from orchestrator.blocks import optimiser
 from orchestrator.cli import main
 from orchestrator.config.composition import compose_run
 from orchestrator.store.trees import copy_tree
-from orchestrator.training.assembly import build_env, build_learners
-from orchestrator.training.interaction import Interaction
+from orchestrator.training.assembly import build_env
 from orchestrator.training.randomness import torch_threads
 from orchestrator_plugins.algorithms.bicnet.lstms import AcrossAgents
 from orchestrator_plugins.algorithms.bicnet.networks import who_acts
@@ -35,18 +35,8 @@ def one_thread():
         yield
 
 
-def after_turns(turns, *overrides):
-    torch.manual_seed(0)
-    config = compose_run(overrides).config
-    env = build_env(config, "train", None)
-    interaction = Interaction(env, build_learners(config, env, horizon=10**9), seed=0)
-    for _ in range(turns):
-        interaction.turn()
-    return interaction
-
-
 def learner_after(turns, *overrides):
-    return after_turns(turns, *overrides).learners["agent"]
+    return interaction_after(turns, *overrides).learners["agent"]
 
 
 def score(*overrides):
@@ -148,7 +138,7 @@ def test_the_critic_depends_on_every_agent_and_not_on_the_future(algo):
 
 
 def test_replay_recalls_what_the_policy_had_in_mind_through_deaths_and_births(monkeypatch):
-    interaction = after_turns(0, "algo=bicnet_recurrent", "env=churn", "train.worlds=1", NO_UPDATES)
+    interaction = interaction_after(0, "algo=bicnet_recurrent", "env=churn", "train.worlds=1", NO_UPDATES)
     learner, in_play = interaction.learners["agent"], {}
     encoder, step = learner.actor.encoder, learner.actor.encoder.step
 
@@ -171,14 +161,14 @@ def test_replay_recalls_what_the_policy_had_in_mind_through_deaths_and_births(mo
 
 @both
 def test_the_prediction_losses_fall_and_are_logged_only_when_asked_for(algo):
-    interaction = after_turns(10, algo, "env=counter", *QUICK, *PREDICTIONS, "algo.gamma=0.5")
+    interaction = interaction_after(10, algo, "env=counter", *QUICK, *PREDICTIONS, "algo.gamma=0.5")
     first = interaction.drain_metrics()
     for _ in range(150):
         interaction.turn()
         last = interaction.drain_metrics()
     for name in ("train/observation_loss", "train/reward_loss"):
         assert last[name] < first[name] / 10
-        assert name not in after_turns(10, algo, "env=counter", *QUICK).drain_metrics()
+        assert name not in interaction_after(10, algo, "env=counter", *QUICK).drain_metrics()
 
 
 @both
@@ -202,7 +192,7 @@ def test_without_its_replay_it_waits_for_a_new_warmup(algo):
 
 def test_abandoned_episodes_are_forgotten_and_not_linked_to_the_next():
     counter = ["env=counter", "env.limit=9", "env.can_save=false", "train.worlds=1"]
-    interaction = after_turns(2, "algo=bicnet_recurrent", *counter)
+    interaction = interaction_after(2, "algo=bicnet_recurrent", *counter)
     learner = interaction.learners["agent"]
     assert learner.policy.memory()["cell"].any()
     interaction.load_state_dict(*map(copy_tree, interaction.state_dict()), warn=print)
@@ -227,7 +217,7 @@ def test_it_starts_from_another_runs_actor_and_critic(algo):
 def test_it_plays_beside_maddpg(algo):
     teams = ["env=cue", "env.two_teams=true", "env.branches=[3]", "env.masked=true"]
     soon = [f"{team}.warmup=16" for team in ("algo", "+teams.rival")]
-    interaction = after_turns(12, *teams, f"algo={algo}", "+algo@teams.rival=maddpg", *soon)
+    interaction = interaction_after(12, *teams, f"algo={algo}", "+algo@teams.rival=maddpg", *soon)
     assert {"train/critic_loss/agent", "train/critic_loss/rival"} <= interaction.drain_metrics().keys()
     actions = interaction.learners["agent"].target_actions(
         interaction.learners["rival"].replay.sample(50).after
@@ -250,12 +240,12 @@ def test_a_frozen_recurrent_team_resumes_with_its_memory():
 @both
 def test_agents_that_decide_at_different_times_are_refused(algo):
     with pytest.raises(UserError, match="agents that decide at different times"):
-        after_turns(0, algo, "env=counter", "env.synchronous=false")
+        interaction_after(0, algo, "env=counter", "env.synchronous=false")
 
 
 @both
 def test_the_paper_preset_plays_its_likeliest_actions_and_trains(algo):
-    interaction = after_turns(0, algo, "preset=paper", "env=cue", *TINY)
+    interaction = interaction_after(0, algo, "preset=paper", "env=cue", *TINY)
     learner, view = interaction.learners["agent"], interaction.env.reset(0)
     explored = learner.act(view)["agent"].discrete
     learner.policy.reset(0)

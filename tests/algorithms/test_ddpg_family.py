@@ -6,28 +6,17 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import orchestrator
+from learner_helpers import NO_UPDATES, after_turns
 from orchestrator.blocks import optimiser
 from orchestrator.cli import main
 from orchestrator.config.composition import compose_run
-from orchestrator.training.assembly import build_env, build_learners
-from orchestrator.training.interaction import Interaction
+from orchestrator.training.assembly import build_env
 from orchestrator_plugins.algorithms.ddpg.critics import Situation
 from toys import probes
 
 QUICK = ["algo.hidden=[32]", "algo.lr=1e-2", "algo.batch_size=64", "algo.warmup=256", "algo.update_every=16"]
 FAMILY = ["maddpg", "ddpg", "matd3", "mean_field", "att_maddpg"]
 HYBRID = "env.branches=[3,4] env.continuous=true env.masked=true env.unequal=true"
-NO_UPDATES = "algo.warmup=1000000"
-
-
-def after_turns(turns, *overrides, team="agent"):
-    torch.manual_seed(0)
-    config = compose_run(overrides).config
-    env = build_env(config, "train", None)
-    interaction = Interaction(env, build_learners(config, env, horizon=10**9), seed=0)
-    for _ in range(turns):
-        interaction.turn()
-    return interaction.learners[team]
 
 
 @pytest.mark.parametrize(

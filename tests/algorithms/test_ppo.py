@@ -6,13 +6,11 @@ import torch
 
 import orchestrator
 from helpers import assert_same_run, saved_state
+from learner_helpers import interaction_after
 from orchestrator import UserError
 from orchestrator.blocks import optimiser
 from orchestrator.cli import main
-from orchestrator.config.composition import compose_run
 from orchestrator.store.trees import copy_tree
-from orchestrator.training.assembly import build_env, build_learners
-from orchestrator.training.interaction import Interaction
 from orchestrator.training.randomness import torch_threads
 
 QUICK = "algo.hidden=[16] algo.lr=2e-2 algo.rollout_steps=8 algo.epochs=2 algo.minibatches=2 train.worlds=32"
@@ -36,13 +34,7 @@ def merged(overrides):
 
 
 def after_turns(turns, overrides):
-    torch.manual_seed(0)
-    config = compose_run(list(merged(f"algo=ippo {overrides}"))).config
-    env = build_env(config, "train", None)
-    interaction = Interaction(env, build_learners(config, env, horizon=10**9), seed=0)
-    for _ in range(turns):
-        interaction.turn()
-    return interaction
+    return interaction_after(turns, *merged(f"algo=ippo {overrides}"))
 
 
 def learner_after(turns, overrides):

@@ -6,12 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from learner_helpers import interaction_after
 from orchestrator import Entities
 from orchestrator.blocks import EntityEncoder
 from orchestrator.blocks.surroundings import surroundings
-from orchestrator.config.composition import compose_run
-from orchestrator.training.assembly import build_env, build_learners
-from orchestrator.training.interaction import Interaction
 
 
 def layout(food, mates):
@@ -56,15 +54,11 @@ def test_attention_weights_are_shares_of_the_nearest_that_are_seen():
     assert weights["food"].sum().item() == pytest.approx(1) and weights["mate"].tolist() == [[[0]]]
 
 
-def interaction_of(*overrides):
-    config = compose_run(overrides).config
-    env = build_env(config, "train", None)
-    return Interaction(env, build_learners(config, env, horizon=10**9), seed=0)
-
-
 def test_a_large_worlds_replay_keeps_states_and_gives_back_the_observations():
     sizes = ["env.num_good=12", "env.num_adversaries=8", "env.map_size=0.5", "env.max_cycles=4"]
-    interaction = interaction_of("env=grassland", *sizes, "train.worlds=1", "algo.warmup=99", "tuned=false")
+    interaction = interaction_after(
+        0, "env=grassland", *sizes, "train.worlds=1", "algo.warmup=99", "tuned=false"
+    )
     learner, shown = interaction.learners["agent"], []
     learn = learner.learn
     learner.learn = lambda transition: shown.append(transition) or learn(transition)
@@ -84,7 +78,9 @@ def test_a_large_worlds_replay_keeps_states_and_gives_back_the_observations():
 @pytest.mark.parametrize(("agents", "expected"), [(2, (60, 8, 400, 1000)), (12, (15, 2, 100, 250))])
 def test_sized_for_divides_the_schedule_among_more_agents(agents, expected):
     settings = ["algo.batch_size=60", "algo.update_every=8", "algo.warmup=400", "algo.replay_size=1000"]
-    learner = interaction_of(f"env.num_agents={agents}", "algo.sized_for=3", *settings).learners["agent"]
+    learner = interaction_after(0, f"env.num_agents={agents}", "algo.sized_for=3", *settings).learners[
+        "agent"
+    ]
     options = learner.options
     assert (
         options.batch_size,

@@ -31,6 +31,7 @@ from orchestrator.blocks import (
     linear_schedule,
     load_weights,
     masked_mean,
+    other_teams_next_actions,
 )
 from orchestrator_plugins.algorithms.ddpg.critics import Situation, build_critic, value_count
 from orchestrator_plugins.algorithms.ddpg.lineage import Origin, line_up, take_sets
@@ -165,26 +166,17 @@ class Ddpg(Learner):
     def td_targets(self, batch: TransitionBatch) -> Tensor:
         options, rewards, continues = self.options, batch.rewards, batch.continues
         if options.reward == "team":
-            rewards = (rewards * batch.acted).sum(1, keepdim=True) / batch.acted.sum(1, keepdim=True).clamp(
-                min=1
-            )
+            rewards = masked_mean(rewards.T, batch.acted.T).unsqueeze(1)
         if self._values == 1:
             continues = continues.amax(1, keepdim=True)
         outputs = self.target_actors.network(batch.after)
         next_actions = self._draw(outputs, batch.after, self._hard, options.target_noise)
         if options.critic != "local":
-            next_actions |= self._others_next_actions(batch)
+            next_actions |= other_teams_next_actions(self.context, batch)
         after = Situation(batch.after, batch.next_state)
         first, *twin = (critic(after, next_actions) for critic in self.target_critics.network)
         next_values = torch.minimum(first, twin[0]) if twin else first
         return options.reward_scale * rewards + options.gamma * continues * next_values
-
-    def _others_next_actions(self, batch: TransitionBatch) -> dict[str, Tensor]:
-        actions = dict(batch.next_actions)
-        for team, learner in self.context.learners.items():
-            if team != self.context.team:
-                actions |= learner.target_actions(batch.after) or {}
-        return {name: own * batch.after[name].acts.unsqueeze(2) for name, own in actions.items()}
 
     @torch.no_grad()
     def target_actions(self, batch: Mapping[str, ObservationBatch]) -> Mapping[str, Tensor]:

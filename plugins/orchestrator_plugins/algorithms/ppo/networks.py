@@ -8,7 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from orchestrator import Group, UserError
-from orchestrator.blocks import EntityEncoder, ImageEncoder, PluggedNetwork, RunningNormaliser, StackedMLP
+from orchestrator.blocks import (
+    EntityEncoder,
+    ImageEncoder,
+    PluggedNetwork,
+    RunningNormaliser,
+    StackedGRU,
+    StackedMLP,
+)
 from orchestrator_plugins.algorithms.ppo.plugin import PpoOptions
 
 OUTLIER = 10.0  # standard deviations
@@ -76,26 +83,6 @@ class History:
     """`[row, agent]`: it is cleared after a step where this is 1."""
 
 
-class Gru(nn.Module):
-    """A gated recurrent unit with stacked weights, which torch's own does not have."""
-
-    def __init__(self, width: int, sets: Sequence[int]) -> None:
-        super().__init__()
-        self.from_input = StackedMLP([width, 3 * width], sets)
-        self.from_memory = StackedMLP([width, 3 * width], sets)
-
-    def forward(self, inputs: Tensor, history: History) -> Tensor:
-        """The memory after each row's step, before an ending clears it."""
-        memory, memories = history.memory, []
-        columns = self.from_input(inputs), history.acted.unsqueeze(2), 1 - history.ended.unsqueeze(2)
-        for given, acted, goes_on in zip(*(column.split(len(memory)) for column in columns), strict=True):
-            new, old = given.chunk(3, dim=2), self.from_memory(memory).chunk(3, dim=2)
-            reset, update = (new[0] + old[0]).sigmoid(), (new[1] + old[1]).sigmoid()
-            memories.append(memory.lerp((new[2] + reset * old[2]).tanh(), update * acted))
-            memory = memories[-1] * goes_on
-        return torch.cat(memories)
-
-
 class Network(nn.Module):
     """A perceptron, with an optional memory that reads its first hidden layer and widens it."""
 
@@ -103,7 +90,7 @@ class Network(nn.Module):
         super().__init__()
         width, *later = options.hidden
         self.first = StackedMLP([inputs, width], sets)
-        self.gru = Gru(width, sets) if options.recurrent else None
+        self.gru = StackedGRU(width, sets) if options.recurrent else None
         self.rest = StackedMLP([width * (1 + options.recurrent), *later, outputs], sets)
         # Outputs start near zero: all choices equally likely, and every value the mean.
         *_, last_weights, _ = self.rest.parameters()
@@ -115,7 +102,7 @@ class Network(nn.Module):
         """The outputs, and the memory after each row. `context` is added to the first layer."""
         hidden = self.first(features)
         hidden = (hidden if context is None else hidden + context).relu()
-        if self.gru is None:
+        if self.gru is None or history is None:
             return self.rest(hidden), None
-        memories = self.gru(hidden, history)
+        memories = self.gru(hidden, history.memory, history.acted, history.ended)
         return self.rest(torch.cat([hidden, memories], dim=2)), memories

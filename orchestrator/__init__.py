@@ -6,6 +6,7 @@ The names in `__all__`, with those of `orchestrator.blocks` and `orchestrator.te
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from orchestrator.compiling import kernel
 from orchestrator.contracts.environment import Actions, EnvContext, Environment, Observation, Step, View
 from orchestrator.contracts.hooks import hookimpl
 from orchestrator.contracts.learner import (
@@ -82,6 +83,7 @@ __all__ = [
     "WorkflowContext",
     "WorkflowPlugin",
     "hookimpl",
+    "kernel",
     "load_policy",
     "load_runs",
     "load_source",

@@ -1,6 +1,25 @@
 - algo: maddpg
   env: simple_spread
   settings:
+    algo: &sorted
+      reward: team
+      sort_entities: true
+      pooled_critic: true
+      gamma: 0.85
+      lr: 1.0e-2
+      lr_final: 0.05
+      tau: 0.3
+      update_every: 128
+      warmup: 4096
+      replay_size: 30000
+      logit_penalty: 1.0e-2
+      huber: 0.1
+    train: {steps: 400000, worlds: 256}
+    eval: {episodes: 200, worlds: 200}
+
+- algo: [matd3, mean_field, ddpg]
+  env: simple_spread
+  settings:
     algo: &particles
       reward: team
       gamma: 0.85
@@ -10,12 +29,6 @@
       update_every: 128
       warmup: 4096
       replay_size: 100000
-    train: {steps: 1200000, worlds: 256}
-
-- algo: [matd3, mean_field, ddpg]
-  env: simple_spread
-  settings:
-    algo: *particles
     train: {steps: 750000, worlds: 256}
 
 - algo: att_maddpg

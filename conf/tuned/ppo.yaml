@@ -16,8 +16,9 @@
 - algo: mappo
   env: simple_spread
   settings:
-    algo: *particles
-    train: {steps: 4400000, worlds: 128}
+    algo: {<<: *particles, sort_entities: true}
+    train: {steps: 1000000, worlds: 128}
+    eval: {episodes: 200, worlds: 200}
 
 - algo: mappo
   env: simple_spread

@@ -10,13 +10,14 @@ from orchestrator.blocks.batches import ObservationBatch, joined, masked_mean
 from orchestrator.blocks.distributions import ActionDistribution
 from orchestrator.blocks.episode_replay import EpisodeBatch, EpisodeReplay
 from orchestrator.blocks.images import ImageEncoder
-from orchestrator.blocks.networks import StackedMLP, load_weights
+from orchestrator.blocks.networks import StackedMLP, load_weights, weight_sets
 from orchestrator.blocks.normaliser import RunningNormaliser
 from orchestrator.blocks.off_policy import ActionNoise, UpdateSchedule, other_teams_next_actions, team_alone
 from orchestrator.blocks.optimiser import Optimiser, Target, linear_schedule
 from orchestrator.blocks.plugged_network import PluggedNetwork
 from orchestrator.blocks.recurrent import StackedGRU
 from orchestrator.blocks.replay import Replay
+from orchestrator.blocks.sorting import EntitySorter
 from orchestrator.blocks.transition_replay import TransitionBatch, TransitionReplay
 from orchestrator.random_policy import RandomPolicy
 from orchestrator.saved_policy import SavedPolicy
@@ -26,6 +27,7 @@ __all__ = [
     "ActionDistribution",
     "ActionNoise",
     "EntityEncoder",
+    "EntitySorter",
     "EpisodeBatch",
     "EpisodeReplay",
     "ImageEncoder",
@@ -50,4 +52,5 @@ __all__ = [
     "masked_mean",
     "other_teams_next_actions",
     "team_alone",
+    "weight_sets",
 ]

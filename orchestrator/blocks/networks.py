@@ -9,12 +9,16 @@ import torch
 from torch import Tensor, nn
 
 
+def weight_sets(agents: int, shared: bool) -> list[int]:
+    """The set of stacked weights that each agent uses: one for all, or one each."""
+    return [0] * agents if shared else list(range(agents))
+
+
 class StackedMLP(nn.Module):
     """ReLU perceptrons, stacked as sets of weights, with `set_of_agent[i]` the set that agent i uses.
 
-    `[0] * n` shares one set among n agents, and `range(n)` gives each its own. Every parameter has the
-    set as its first axis. It maps `[batch, agent, ..., sizes[0]]` to `[batch, agent, ..., sizes[-1]]`.
-    `leak` is the ReLUs' slope below zero.
+    It maps `[batch, agent, ..., sizes[0]]` to `[batch, agent, ..., sizes[-1]]`. Every parameter has the
+    set as its first axis. `leak` is the ReLUs' slope below zero.
     """
 
     set_of_agent: Tensor

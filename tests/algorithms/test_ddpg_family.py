@@ -7,7 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import orchestrator
 from learner_helpers import NO_UPDATES, after_turns
-from orchestrator.blocks import optimiser
+from orchestrator.blocks import ObservationBatch, optimiser
 from orchestrator.cli import main
 from orchestrator.config.composition import compose_run
 from orchestrator.training.assembly import build_env
@@ -30,6 +30,7 @@ HYBRID = "env.branches=[3,4] env.continuous=true env.masked=true env.unequal=tru
         "env.branches=[] env.continuous=true",
         "env.branches=[3,4] env.continuous=true env.masked=true",
         "env.unequal=true",
+        "algo.reward=team algo.pooled_critic=true env.unequal=true env.two_teams=true",
         "env.two_teams=true",
         "env.branches=[] env.continuous=true algo.noise_kind=ou algo.noise_final=0.1",
         *(f"algo={algo} {HYBRID}" for algo in ("ddpg", "matd3", "mean_field", "att_maddpg")),
@@ -43,8 +44,8 @@ def test_it_learns_to_echo_a_cue(variant):
 
 
 def test_the_tuned_settings_learn_simple_spread():
-    result = orchestrator.run(["train.steps=300000"])
-    assert result.metrics["eval/return"] > -15.5  # random play scores -26, and crowding the middle -16
+    result = orchestrator.run(["train.steps=200000"])
+    assert result.metrics["eval/return"] > -12  # random play scores -26, and crowding the middle -16
 
 
 @pytest.mark.parametrize(
@@ -184,6 +185,24 @@ def test_what_each_critic_sees_of_the_others_actions(algo, sees_others, tells_th
     assert torch.allclose(first_value(0, 1, 2), first_value(0, 2, 1), atol=1e-6) != tells_them_apart
 
 
+def test_the_pooled_critic_ties_actions_to_their_agents_in_any_order_and_ignores_the_absent():
+    learner = after_turns(2, "algo.reward=team", "algo.pooled_critic=true", NO_UPDATES)
+    batch = learner.replay.sample(8)
+    seen, actions = batch.before["agent"], torch.eye(5)[:3].expand(8, 3, 5)
+
+    def value(observers, actors, acts=(1.0, 1.0, 1.0)):
+        batch.before["agent"] = ObservationBatch(seen.values[:, observers], torch.tensor(acts).expand(8, 3))
+        batch.actions["agent"] = actions[:, actors]
+        return values_of(learner, batch)
+
+    expected = value([0, 1, 2], [0, 1, 2])
+    torch.testing.assert_close(value([2, 0, 1], [2, 0, 1]), expected)
+    assert not torch.allclose(value([0, 1, 2], [2, 0, 1]), expected)
+    torch.testing.assert_close(
+        value([0, 1, 2], [0, 1, 2], (1.0, 1, 0)), value([0, 1, 0], [0, 1, 1], (1.0, 1, 0))
+    )
+
+
 def test_td3_takes_the_lower_twin_and_delays_its_actors():
     learner = after_turns(1, "algo=matd3", "env=counter", "algo.gamma=0.5", "algo.hidden=[]")
     for critic, value in zip(learner.target_critics.network, (6, 4), strict=True):
@@ -256,7 +275,7 @@ def test_an_attention_update_costs_the_square_of_the_agents_and_the_cube_with_a_
             learner.update(learner.replay.sample(1))
         return counter.get_total_flops()
 
-    assert power - 0.5 < np.log2(operations(40) / operations(20)) <= power
+    assert power - 0.5 < np.log2(operations(80) / operations(40)) <= power
 
 
 @pytest.mark.parametrize(("huber", "loss"), [("null", 3**2), (5, 3**2), (1, 2 * 3 - 1)])

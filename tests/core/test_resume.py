@@ -183,9 +183,8 @@ def test_a_disk_that_fills_stops_the_run_with_its_last_checkpoint_intact():
 )
 def test_a_resume_that_cannot_be_exact_says_so_and_learns_on(option, warning, capsys):
     orchestrator.run([*RUN, "env=counter", option, "run_dir=a"])
-    before = saved_state("a")["last"]["teams"]["agent"]
+    before = saved_state("a")["last"]["teams"]["agent"]["weights"]
     assert main(["resume", "a", "train.steps=600"]) == 0
     assert warning in capsys.readouterr().err
-    assert not any(
-        np.array_equal(before[k], v) for k, v in saved_state("a")["last"]["teams"]["agent"].items()
-    )
+    after = saved_state("a")["last"]["teams"]["agent"]["weights"]
+    assert not any(np.array_equal(before[name], weights) for name, weights in after.items())

@@ -11,9 +11,17 @@ import torch
 from torch import Tensor, nn
 
 from orchestrator import EnvSpec, PolicyContext
-from orchestrator.blocks import ActionCodec, ObservationBatch, StackedMLP, attend, joined
+from orchestrator.blocks import (
+    ActionCodec,
+    EntitySorter,
+    ObservationBatch,
+    StackedMLP,
+    attend,
+    joined,
+    weight_sets,
+)
 from orchestrator_plugins.algorithms.ddpg.plugin import AttentionOptions, DdpgOptions, MeanFieldOptions
-from orchestrator_plugins.algorithms.ddpg.policy import entity_encoder, weight_sets
+from orchestrator_plugins.algorithms.ddpg.policy import entity_encoder
 
 ByGroup = Mapping[str, Tensor]
 
@@ -35,7 +43,11 @@ def value_count(options: DdpgOptions, context: PolicyContext) -> int:
 def build_critic(options: DdpgOptions, context: PolicyContext) -> nn.Module:
     if isinstance(options, AttentionOptions):
         return AttentionCritic(options, context)
-    return JointCritic(options, context) if options.critic == "joint" else OwnCritic(options, context)
+    if options.critic != "joint":
+        return OwnCritic(options, context)
+    if options.pooled_critic and options.hidden and options.share_weights and options.reward == "team":
+        return PooledCritic(options, context)
+    return JointCritic(options, context)
 
 
 def _state_size(spec: EnvSpec) -> int:
@@ -66,7 +78,7 @@ class JointCritic(nn.Module):
 
         inputs = _state_size(spec) + len(owners) + identity_size
         self.network = StackedMLP(
-            [inputs, *options.hidden, 1], weight_sets(options, self._values), options.leak
+            [inputs, *options.hidden, 1], weight_sets(self._values, options.share_weights), options.leak
         )
 
     def forward(self, now: Situation, actions: ByGroup, fresh: ByGroup | None = None) -> Tensor:
@@ -80,20 +92,44 @@ class JointCritic(nn.Module):
         return self.network(torch.cat(parts, dim=2)).squeeze(2)
 
 
+class PooledCritic(nn.Module):
+    """The team's Q(state, every agent's action), in which the order of a group's agents does not matter.
+
+    One network for each group encodes an agent's observation and action. The head reads each group's mean.
+    """
+
+    def __init__(self, options: DdpgOptions, context: PolicyContext) -> None:
+        super().__init__()
+        spec, width = context.spec, options.hidden[-1]
+        self._with_state = bool(spec.state_size)
+        self._sorters = {group.name: EntitySorter(group, options.sort_entities) for group in spec.groups}
+        inputs = [self._sorters[g.name].outputs + ActionCodec(g.actions).width for g in spec.groups]
+        self.encoders = nn.ModuleList(StackedMLP([own, *options.hidden], [0], options.leak) for own in inputs)
+        self.head = StackedMLP([width * len(inputs) + (spec.state_size or 0), width, 1], [0], options.leak)
+
+    def forward(self, now: Situation, actions: ByGroup, fresh: ByGroup | None = None) -> Tensor:
+        parts = [now.state] if self._with_state else []
+        for (name, sort), encoder in zip(self._sorters.items(), self.encoders, strict=True):
+            seen, action = now.seen[name], (fresh or {}).get(name, actions[name])
+            encoded = encoder(torch.cat([sort(seen), action], dim=2)).relu()
+            parts.append((encoded * seen.acts.unsqueeze(2)).mean(1))
+        return self.head(joined(parts))
+
+
 class OwnCritic(nn.Module):
     """Q(own observation, own action); for mean field also each group's mean action, and maybe the state."""
 
     def __init__(self, options: DdpgOptions, context: PolicyContext) -> None:
         super().__init__()
         spec, self._mean_field = context.spec, options.critic == "mean_field"
-        self._own = [group.name for group in context.groups]
+        self._sorters = {group.name: EntitySorter(group, options.sort_entities) for group in context.groups}
         widths = {group.name: ActionCodec(group.actions).width for group in spec.groups}
         self._with_state = isinstance(options, MeanFieldOptions) and options.global_state
         shared_inputs = self._mean_field * sum(widths.values()) + self._with_state * _state_size(spec)
         self.networks = nn.ModuleList(
             StackedMLP(
-                [group.observation_size + widths[group.name] + shared_inputs, *options.hidden, 1],
-                weight_sets(options, group.size),
+                [self._sorters[group.name].outputs + widths[group.name] + shared_inputs, *options.hidden, 1],
+                weight_sets(group.size, options.share_weights),
                 options.leak,
             )
             for group in context.groups
@@ -101,8 +137,8 @@ class OwnCritic(nn.Module):
 
     def forward(self, now: Situation, actions: ByGroup, fresh: ByGroup | None = None) -> Tensor:
         values = []
-        for name, network in zip(self._own, self.networks, strict=True):
-            parts = [now.seen[name].values, (fresh or actions)[name]]
+        for (name, sort), network in zip(self._sorters.items(), self.networks, strict=True):
+            parts = [sort(now.seen[name]), (fresh or actions)[name]]
             if self._mean_field:
                 parts += [
                     _mean_action(now.seen[group].acts, actions[group], group == name) for group in now.seen

@@ -13,6 +13,10 @@ class DdpgOptions:
     network: str | None = option(None, "A plugin's network, in front of each actor", plugin=NetworkPlugin)
     network_options: dict[str, Any] = option({}, "That network's options")
     share_weights: bool = option(True, "One actor for each group and one critic, not one of each per agent")
+    sort_entities: bool = option(False, "Perceptrons see entities nearest first, with distance and direction")
+    pooled_critic: bool = option(
+        False, "With shared weights and the team's reward, a joint critic averages over each group's agents"
+    )
     reward: Literal["own", "team"] = option("own", "Learn from each agent's own reward or the team's mean")
     reward_scale: float = option(1.0, "Rewards are multiplied by this for learning, not in metrics", above=0)
     gamma: float = option(0.99, "Discount per step", min=0, max=1)

@@ -8,16 +8,20 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from orchestrator import Actions, Group, Policy, PolicyContext, Tree, View
-from orchestrator.blocks import ActionCodec, EntityEncoder, ObservationBatch, PluggedNetwork, StackedMLP
+from orchestrator.blocks import (
+    ActionCodec,
+    EntityEncoder,
+    EntitySorter,
+    ObservationBatch,
+    PluggedNetwork,
+    StackedMLP,
+    weight_sets,
+)
 from orchestrator_plugins.algorithms.ddpg.lineage import line_up, take_sets
 from orchestrator_plugins.algorithms.ddpg.plugin import AttentionOptions, DdpgOptions
 
 Sets = dict[str, list[int]]
 """By group, the set of weights that each agent acts with."""
-
-
-def weight_sets(options: DdpgOptions, agents: int) -> list[int]:
-    return [0] * agents if options.share_weights else list(range(agents))
 
 
 def entity_encoder(options: AttentionOptions, group: Group, sets: Sequence[int]) -> EntityEncoder:
@@ -34,7 +38,8 @@ class Actor(nn.Module):
             self.encoder = PluggedNetwork(options.network, options.network_options, group, sets)
         elif isinstance(options, AttentionOptions):
             self.encoder = entity_encoder(options, group, sets)
-        inputs = self.encoder.outputs if self.encoder else group.observation_size
+        self._sort = EntitySorter(group, options.sort_entities)
+        inputs = (self.encoder or self._sort).outputs
         self.head = StackedMLP(
             [inputs, *options.hidden, ActionCodec(group.actions).width], sets, options.leak
         )
@@ -42,7 +47,7 @@ class Actor(nn.Module):
     def forward(self, seen: ObservationBatch) -> Tensor:
         if isinstance(self.encoder, EntityEncoder):
             return self.head(self.encoder(seen))
-        return self.head(self.encoder(seen.values) if self.encoder else seen.values)
+        return self.head(self.encoder(seen.values) if self.encoder else self._sort(seen))
 
 
 class Actors(nn.Module):
@@ -63,7 +68,7 @@ class ActorPolicy(Policy):
     def __init__(self, options: DdpgOptions, context: PolicyContext) -> None:
         self._options, self._groups, self._device = options, context.groups, context.device
         self.actors = self.new_actors(
-            {group.name: weight_sets(options, group.size) for group in self._groups}
+            {group.name: weight_sets(group.size, options.share_weights) for group in self._groups}
         )
 
     def new_actors(self, sets: Sets) -> Actors:

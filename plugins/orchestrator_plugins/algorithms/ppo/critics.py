@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from orchestrator import EnvSpec, Group
-from orchestrator.blocks import RunningNormaliser, StackedMLP, joined
-from orchestrator_plugins.algorithms.ppo.networks import OUTLIER, History, Network, Senses, weight_sets
+from orchestrator.blocks import RunningNormaliser, StackedMLP, joined, weight_sets
+from orchestrator_plugins.algorithms.ppo.networks import OUTLIER, History, Network, Senses
 from orchestrator_plugins.algorithms.ppo.plugin import PpoOptions
 from orchestrator_plugins.algorithms.ppo.rollout import WORLD, Batch, Moment
 
@@ -18,7 +18,7 @@ class Critic(nn.Module):
 
     def __init__(self, options: PpoOptions, spec: EnvSpec, group: Group) -> None:
         super().__init__()
-        self._group, sets = group.name, weight_sets(options, group)
+        self._group, sets = group.name, weight_sets(group.size, options.share_weights)
         self.senses = Senses(options, group, sets)
         self.network = Network(options, self.senses.outputs, 1, sets)
         self.overview = Overview(options, spec, max(sets) + 1) if options.central_critic else None

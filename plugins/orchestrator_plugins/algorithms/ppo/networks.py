@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from orchestrator import Group, UserError
 from orchestrator.blocks import (
     EntityEncoder,
+    EntitySorter,
     ImageEncoder,
     PluggedNetwork,
     RunningNormaliser,
@@ -19,10 +20,6 @@ from orchestrator.blocks import (
 from orchestrator_plugins.algorithms.ppo.plugin import PpoOptions
 
 OUTLIER = 10.0  # standard deviations
-
-
-def weight_sets(options: PpoOptions, group: Group) -> Sequence[int]:
-    return [0] * group.size if options.share_weights else range(group.size)
 
 
 class Senses(nn.Module):
@@ -43,7 +40,8 @@ class Senses(nn.Module):
         elif options.network:
             self.encoder = PluggedNetwork(options.network, options.network_options, group, sets)
         self.images, self._spans = nn.ModuleList(), []
-        is_number, outputs = torch.ones(group.observation_size, dtype=torch.bool), 0
+        self._sort = EntitySorter(group, options.sort_entities)
+        is_number, outputs = torch.ones(self._sort.outputs, dtype=torch.bool), 0
         for part, stop in zip(group.parts, accumulate(part.size for part in group.parts), strict=True):
             if part.kind == "image" and not self.encoder:
                 self.images.append(image := ImageEncoder(part, max(sets) + 1))
@@ -68,6 +66,7 @@ class Senses(nn.Module):
             self.normaliser.update(self._numbers_of(values), counted)
 
     def _numbers_of(self, values: Tensor) -> Tensor:
+        values = self._sort(values)
         return values.index_select(2, self.numbers) if self._spans else values
 
 

@@ -14,6 +14,7 @@ class PpoOptions:
     share_weights: bool = option(True, "One actor and one critic for each group, not one of each per agent")
     recurrent: bool = option(False, "Give actors and critics a memory: a GRU after the first hidden layer")
     sequence_steps: int = option(16, "Steps through which the memory's gradient flows", min=1)
+    sort_entities: bool = option(False, "Perceptrons see entities nearest first, with distance and direction")
     attention: bool = option(False, "Attend to the entities in an observation; needs an entity layout")
     embedding: int = option(32, "Width of each entity's embedding, with attention", min=1, max=8192)
     network: str | None = option(

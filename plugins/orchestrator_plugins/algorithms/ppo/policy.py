@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from orchestrator import Actions, Group, Policy, PolicyContext, Tree, View
-from orchestrator.blocks import ActionDistribution, EntityEncoder, ObservationBatch, load_weights
-from orchestrator_plugins.algorithms.ppo.networks import History, Network, Senses, weight_sets
+from orchestrator.blocks import ActionDistribution, EntityEncoder, ObservationBatch, load_weights, weight_sets
+from orchestrator_plugins.algorithms.ppo.networks import History, Network, Senses
 from orchestrator_plugins.algorithms.ppo.plugin import PpoOptions
 
 
@@ -19,7 +19,7 @@ class Actor(nn.Module):
 
     def __init__(self, options: PpoOptions, group: Group) -> None:
         super().__init__()
-        self._space, sets = group.actions, weight_sets(options, group)
+        self._space, sets = group.actions, weight_sets(group.size, options.share_weights)
         self.senses = Senses(options, group, sets)
         self.network = Network(
             options, self.senses.outputs, self._space.choices + self._space.continuous, sets

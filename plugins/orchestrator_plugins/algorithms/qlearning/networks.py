@@ -15,6 +15,7 @@ from orchestrator.blocks import (
     StackedGRU,
     StackedMLP,
     joined,
+    weight_sets,
 )
 from orchestrator_plugins.algorithms.qlearning.plugin import IqlOptions, QmixOptions, QOptions
 
@@ -29,7 +30,7 @@ class GroupValues(nn.Module):
 
     def __init__(self, options: QOptions, group: Group) -> None:
         super().__init__()
-        sets = [0] * group.size if options.share_weights else range(group.size)
+        sets = weight_sets(group.size, options.share_weights)
         self.normaliser = (
             RunningNormaliser(group.observation_size) if options.normalise_observations else None
         )

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from orchestrator import EnvSpec, Group, PolicyContext
-from orchestrator.blocks import ActionCodec, ObservationBatch, StackedMLP, joined
+from orchestrator.blocks import ActionCodec, ObservationBatch, StackedMLP, joined, weight_sets
 from orchestrator_plugins.algorithms.sac.plugin import SacOptions
-from orchestrator_plugins.algorithms.sac.policy import weight_sets
 
 
 @dataclass(slots=True)
@@ -63,7 +62,7 @@ class _OwnTwins(_Twins):
 
     def __init__(self, options: SacOptions, group: Group, more_inputs: int = 0) -> None:
         inputs = group.observation_size + ActionCodec(group.actions).width + more_inputs
-        super().__init__(options, inputs, weight_sets(options, group))
+        super().__init__(options, inputs, weight_sets(group.size, options.share_weights))
         self._name = group.name
 
     def forward(self, now: Situation) -> Tensor:

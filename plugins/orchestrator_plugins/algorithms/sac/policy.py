@@ -1,7 +1,7 @@
 """The actors: a categorical for each branch, and a Gaussian squashed by tanh for each continuous value."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -16,15 +16,12 @@ from orchestrator.blocks import (
     PluggedNetwork,
     StackedMLP,
     load_weights,
+    weight_sets,
 )
 from orchestrator_plugins.algorithms.sac.plugin import SacOptions
 
 _LOG_STD_LOW, _LOG_STD_HIGH = -5.0, 2.0
 _LOG_SQRT_2PI = math.log(2 * math.pi) / 2
-
-
-def weight_sets(options: SacOptions, group: Group) -> Sequence[int]:
-    return [0] * group.size if options.share_weights else range(group.size)
 
 
 @dataclass(slots=True)
@@ -42,7 +39,7 @@ class Actor(nn.Module):
 
     def __init__(self, options: SacOptions, group: Group) -> None:
         super().__init__()
-        self.codec, sets = ActionCodec(group.actions), weight_sets(options, group)
+        self.codec, sets = ActionCodec(group.actions), weight_sets(group.size, options.share_weights)
         self._branches = ActionSpace(group.actions.branches) if group.actions.branches else None
         self.network, inputs = nn.Sequential(), group.observation_size
         if options.network:

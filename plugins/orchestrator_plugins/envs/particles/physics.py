@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from orchestrator_plugins.envs.particles.kernel import kernel
+from orchestrator import kernel
 from orchestrator_plugins.envs.particles.worlds import ALIVE, VX, VY, Array, Body, X, Y
 
 DT = 0.1

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from orchestrator_plugins.envs.particles.kernel import kernel
+from orchestrator import kernel
 from orchestrator_plugins.envs.particles.worlds import Array
 from orchestrator_plugins.envs.tennis.court import (
     BACK,

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from orchestrator import UserError
-from orchestrator_plugins.envs.particles.kernel import kernel
+from orchestrator import UserError, kernel
 from orchestrator_plugins.envs.particles.worlds import Array
 
 

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from orchestrator import Entities
-from orchestrator_plugins.envs.particles.kernel import kernel
+from orchestrator import Entities, kernel
 from orchestrator_plugins.envs.particles.populations import PopulationOptions
 from orchestrator_plugins.envs.particles.scenario import Scenario
 from orchestrator_plugins.envs.particles.worlds import ALIVE, GREEN, VX, VY, Agent, Array, Body, Worlds, X, Y

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from orchestrator import Entities
+from orchestrator import Entities, kernel
 from orchestrator_plugins.envs.particles.classics import SpreadOptions
-from orchestrator_plugins.envs.particles.kernel import kernel
 from orchestrator_plugins.envs.particles.scenario import Scenario, Stats
 from orchestrator_plugins.envs.particles.worlds import VX, VY, Agent, Array, Body, Worlds, X, Y
 

@@ -1,0 +1,76 @@
+"""Entities in order of distance, so that a perceptron need not learn each of their orders by itself."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orchestrator.blocks.batches import ObservationBatch
+from orchestrator.compiling import kernel
+from orchestrator.contracts.spec import Array, Group
+
+_ADDED = 3  # a distance and a direction
+
+
+class EntitySorter:
+    """Maps a group's observations `[..., size]` to `[..., outputs]`. It has no weights and no gradient.
+
+    Within each kind that has relative positions, the nearest entity comes first, and dead or unseen ones
+    last. Each one's distance and direction follow the observation; they are 0 for the dead and unseen.
+    Without such a kind, or if not `enabled`, observations stay as they are.
+    """
+
+    def __init__(self, group: Group, enabled: bool = True) -> None:
+        self._kinds = tuple(kind for kind in group.entities if enabled and kind.relative and kind.count)
+        self.outputs = group.observation_size + _ADDED * sum(kind.count for kind in self._kinds)
+        self._columns = [kind.columns() for kind in self._kinds]
+
+    def __call__(self, observations: Tensor | ObservationBatch) -> Tensor:
+        """Sorters that are given the same `ObservationBatch` share the work."""
+        if isinstance(observations, ObservationBatch):
+            if not self._kinds:
+                return observations.values
+            if EntitySorter not in observations.derived:
+                observations.derived[EntitySorter] = self(observations.values)
+            return observations.derived[EntitySorter]
+        if not self._kinds:
+            return observations
+        *batch, at = observations.shape
+        rows = observations.cpu().numpy().reshape(-1, at)
+        out = np.empty((len(rows), self.outputs), np.float32)
+        out[:, :at] = rows
+        for kind, columns in zip(self._kinds, self._columns, strict=True):
+            _compiled()(out, columns, -1 if kind.flag is None else kind.flag, at)
+            at += _ADDED * kind.count
+        return torch.from_numpy(out.reshape(*batch, at)).to(observations.device)
+
+
+@cache
+def _compiled() -> Callable[[Array, Array, int, int], None]:
+    return kernel(_sort_kind)
+
+
+def _sort_kind(rows: Array, columns: Array, flag: int, at: int) -> None:
+    """In place. `columns` is `[entity, feature]`, and the added values go from column `at` on."""
+    count, width = columns.shape
+    distances, features = np.empty(count, np.float32), np.empty((count, width), np.float32)
+    for row in range(len(rows)):
+        for entity in range(count):
+            for feature in range(width):
+                features[entity, feature] = rows[row, columns[entity, feature]]
+            x, y = features[entity, 0], features[entity, 1]
+            hidden = flag >= 0 and features[entity, flag] == 0
+            distances[entity] = math.inf if hidden or x != x or y != y else math.sqrt(x * x + y * y)
+        for entity in range(count):
+            distance, place = distances[entity], 0
+            for other in range(count):
+                place += (distances[other] < distance) | ((distances[other] == distance) & (other < entity))
+            for feature in range(width):
+                rows[row, columns[place, feature]] = features[entity, feature]
+            added, apart = at + _ADDED * place, 0 < distance < math.inf
+            rows[row, added] = distance if apart else 0
+            rows[row, added + 1] = features[entity, 0] / distance if apart else 0
+            rows[row, added + 2] = features[entity, 1] / distance if apart else 0

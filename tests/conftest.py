@@ -13,6 +13,9 @@ settings.load_profile("seeded")
 # Tests run side by side, and small networks are fastest on one thread.
 os.environ["OMP_NUM_THREADS"] = "1"
 
+# Or each of the hundreds of processes that the tests start would compile the sources anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # Processes that the tests start find the toy plugins too.
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent / "site"), os.environ.get("PYTHONPATH")])

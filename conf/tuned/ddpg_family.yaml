@@ -1,4 +1,4 @@
-- algo: maddpg
+- algo: [maddpg, matd3, mean_field, ddpg]
   env: simple_spread
   settings:
     algo: &sorted
@@ -9,15 +9,24 @@
       lr: 1.0e-2
       lr_final: 0.05
       tau: 0.3
+      batch_size: 128
       update_every: 128
       warmup: 4096
       replay_size: 30000
       logit_penalty: 1.0e-2
       huber: 0.1
-    train: {steps: 400000, worlds: 256}
+    train: {steps: 500000, worlds: 256}
     eval: {episodes: 200, worlds: 200}
 
-- algo: [matd3, mean_field, ddpg]
+- algo: maddpg
+  env: simple_spread
+  when: {rules: classic}
+  settings:
+    algo: {<<: *sorted, reward_scale: 0.1}
+    train: {steps: 500000, worlds: 256}
+    eval: {episodes: 200, worlds: 200}
+
+- algo: att_maddpg
   env: simple_spread
   settings:
     algo: &particles
@@ -29,20 +38,7 @@
       update_every: 128
       warmup: 4096
       replay_size: 100000
-    train: {steps: 750000, worlds: 256}
-
-- algo: att_maddpg
-  env: simple_spread
-  settings:
-    algo: *particles
     train: {steps: 400000, worlds: 256}
-
-- algo: maddpg
-  env: simple_spread
-  when: {rules: classic}
-  settings:
-    algo: {<<: *particles, reward_scale: 0.2}
-    train: {steps: 1000000, worlds: 256}
 
 - algo: maddpg
   env: simple_speaker_listener

@@ -1,37 +1,30 @@
-- algo: ippo
+- algo: [ippo, mappo]
   env: simple_spread
-  settings:
+  settings: &spread
     algo: &particles
       reward: team
+      sort_entities: true
       gamma: 0.85
       gae_lambda: 0.85
-      lr: 5.0e-3
+      lr: 8.0e-3
       lr_final: 0.0
       rollout_steps: 25
       epochs: 1
       minibatches: 8
       entropy: 0.02
-    train: {steps: 4000000, worlds: 128}
-
-- algo: mappo
-  env: simple_spread
-  settings:
-    algo: {<<: *particles, sort_entities: true}
-    train: {steps: 1000000, worlds: 128}
+    train: {steps: 1200000, worlds: 128}
     eval: {episodes: 200, worlds: 200}
 
 - algo: mappo
   env: simple_spread
   when: {rules: classic}
-  settings:
-    algo: *particles
-    train: {steps: 2400000, worlds: 128}
+  settings: *spread
 
 - algo: mappo
   env: simple_speaker_listener
   settings:
     # The speaker gains little by one word, so its advantages must have little noise: a low gae_lambda.
-    algo: {<<: *particles, gamma: 0.8, gae_lambda: 0.3, lr_final: 0.1, entropy: 0.03}
+    algo: {<<: *particles, sort_entities: false, lr: 5.0e-3, gamma: 0.8, gae_lambda: 0.3, lr_final: 0.1, entropy: 0.03}
     train: {steps: 1200000, worlds: 128}
 
 - algo: ippo

@@ -57,11 +57,11 @@ class ActionCodec:
         def branch(logits: Tensor) -> Tensor:
             perturbed = _with_gumbel_noise(logits)
             if not hard:
-                return perturbed.softmax(-1)
+                return _softmax(perturbed)
             one_hot = _one_hot_of_largest(perturbed)
             if not perturbed.requires_grad:
                 return one_hot
-            soft = perturbed.softmax(-1)
+            soft = _softmax(perturbed)
             return one_hot + (soft - soft.detach())
 
         def continuous(raw: Tensor) -> Tensor:
@@ -84,7 +84,7 @@ class ActionCodec:
         With all of it subtracted this would be their mutual information with the observation, which has
         too little gradient to bring a choice back into use.
         """
-        chances = self._by_part(outputs, seen.masks, lambda logits: logits.softmax(-1), torch.zeros_like)
+        chances = self._by_part(outputs, seen.masks, _softmax, torch.zeros_like)
         on_average = masked_mean(chances, seen.acts.unsqueeze(2))
         return _entropy(on_average) - masked_mean(_entropy(chances), seen.acts) / 2
 
@@ -106,6 +106,11 @@ class ActionCodec:
         if space.continuous:
             parts.append(on_continuous(outputs[..., space.choices :]))
         return torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0]
+
+
+def _softmax(logits: Tensor) -> Tensor:
+    """With the few choices as the first axis, torch's softmax is several times faster."""
+    return logits.movedim(-1, 0).softmax(0).movedim(0, -1)
 
 
 def _entropy(chances: Tensor) -> Tensor:

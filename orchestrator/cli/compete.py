@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from orchestrator.cli.verbs import Parser, show
+from orchestrator.cli.verbs import Parser, require_at_least, show
 from orchestrator.competition.entrants import read_entrants
 from orchestrator.errors import UserError
 from orchestrator.launch import new_path
@@ -37,8 +37,7 @@ def main(arguments: list[str], started: float) -> None:
     add("--json", action="store_true", help="print one JSON object, and write no files without --out")
     add("--out", metavar="FOLDER", help="for the tables, JSON and heat map; default: a new one below runs/")
     given = parser.read(arguments)
-    if given.seed < 0:
-        raise UserError(f"--seed must be at least 0, not {given.seed}.")
+    require_at_least(given, seed=0)
     overrides = [word for word in [*given.runs, *given.baselines] if _is_override(word)]
     competitors, baselines = read_entrants(
         *([word for word in words if word not in overrides] for words in (given.runs, given.baselines))

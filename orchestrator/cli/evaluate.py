@@ -6,10 +6,9 @@ import math
 import numpy as np
 
 from orchestrator.cli.help import table
-from orchestrator.cli.verbs import Parser, show
+from orchestrator.cli.verbs import Parser, require_at_least, show
 from orchestrator.config.schema import EvalSettings
 from orchestrator.contracts.spec import Array
-from orchestrator.errors import UserError
 from orchestrator.pictures.files import named_file
 from orchestrator.store.run_dir import RunDir
 from orchestrator.text import byte_size, short_path
@@ -25,9 +24,7 @@ def main(arguments: list[str], started: float) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object of metrics")
     parser.add_argument("--record", metavar="FILE.npz", help="save every step, for numpy or for `render`")
     given = parser.read(arguments)
-    for flag, value, least in (("--episodes", given.episodes, 1), ("--seed", given.seed, 0)):
-        if value is not None and value < least:
-            raise UserError(f"{flag} must be at least {least}, not {value}.")
+    require_at_least(given, episodes=1, seed=0)
     record = None if given.record is None else named_file(given.record, "--record", (".npz",))
     stored = RunDir.open(given.run).config().get("eval", {}).get("episodes") or EvalSettings().episodes
     overrides = [f"eval.episodes={stored}", *given.overrides]

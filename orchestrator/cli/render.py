@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from orchestrator.cli.verbs import Parser, show
+from orchestrator.cli.verbs import Parser, require_at_least, show
 from orchestrator.config.schema import MAX_FPS, MIN_FPS, RenderSettings
 from orchestrator.errors import UserError
 from orchestrator.pictures.attention import AttentionCamera
@@ -63,9 +63,7 @@ def _read(arguments: list[str]) -> argparse.Namespace:
     where.add_argument("--out", metavar="FILE", help="a .gif or an .mp4; default: a new GIF in this folder")
     where.add_argument("--display", action="store_true", help="play in a window, which Escape closes")
     given = parser.read(arguments)
-    for flag, value, least in (("--episodes", given.episodes, 1), ("--seed", given.seed, 0)):
-        if value is not None and value < least:
-            raise UserError(f"{flag} must be at least {least}, not {value}.")
+    require_at_least(given, episodes=1, seed=0)
     if not MIN_FPS <= given.fps <= MAX_FPS:
         raise UserError(f"--fps must be from {MIN_FPS} to {MAX_FPS}, not {given.fps:g}.")
     return given

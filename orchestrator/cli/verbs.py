@@ -53,5 +53,11 @@ class Parser(argparse.ArgumentParser):
         raise UserError(f"{message}\nSee {self.prog} --help.")
 
 
+def require_at_least(given: argparse.Namespace, **limits: int) -> None:
+    for flag, least in limits.items():
+        if (value := getattr(given, flag)) is not None and value < least:
+            raise UserError(f"--{flag} must be at least {least}, not {value}.")
+
+
 def show(text: str) -> None:
     SafeStream(sys.stdout).write(text + "\n")

@@ -16,8 +16,8 @@ from orchestrator.registry import load_factory
 from orchestrator.testing.comparing import Ledger, as_saved
 from orchestrator.testing.outcomes import require
 from orchestrator.testing.shapes import require_actions, require_type
+from orchestrator.training.assembly import learner_context
 from orchestrator.training.interaction import Interaction
-from orchestrator.training.randomness import derive_seed
 
 STEP_LIMIT = 100_000
 
@@ -95,17 +95,8 @@ class Trial:
     ) -> None:
         self.env, self.team, self._algo, self._config = env, team, algo, config
         learners: dict[str, Learner] = {}
-        context = LearnerContext(
-            env.spec,
-            team,
-            derive_seed(config.seed, "learner", team),
-            config.device,
-            worlds=env.worlds,
-            horizon=STEP_LIMIT,
-            learners=learners,
-            observe=env.observe,
-            reserve=MemoryBudget(config.device).reserve,
-            resuming=resuming,
+        context = learner_context(
+            config, env, team, STEP_LIMIT, learners, MemoryBudget(config.device), resuming
         )
         learners |= {other: Bystander(None, PolicyContext(env.spec, other)) for other in env.spec.teams}
         learners[team] = load_factory(algo.plugin, algo.plugin.factory)(algo.options, context)

@@ -41,6 +41,29 @@ def require_playable(config: RunConfig, spec: EnvSpec) -> None:
         require_fit(config.algo_of(team).plugin, spec, team, config.env.name)
 
 
+def learner_context(
+    config: RunConfig,
+    env: Environment,
+    team: str,
+    horizon: int,
+    learners: Mapping[str, Learner],
+    memory: MemoryBudget,
+    resuming: bool,
+) -> LearnerContext:
+    return LearnerContext(
+        env.spec,
+        team,
+        derive_seed(config.seed, "learner", team),
+        config.device,
+        worlds=env.worlds,
+        horizon=horizon,
+        learners=learners,
+        observe=env.observe,
+        reserve=memory.reserve,
+        resuming=resuming,
+    )
+
+
 def build_learners(
     config: RunConfig,
     env: Environment,
@@ -55,18 +78,7 @@ def build_learners(
     learners: dict[str, Learner] = {}
     for team in spec.teams:
         algo = config.algo_of(team)
-        context = LearnerContext(
-            spec,
-            team,
-            derive_seed(config.seed, "learner", team),
-            config.device,
-            worlds=env.worlds,
-            horizon=horizon,
-            learners=learners,
-            observe=env.observe,
-            reserve=memory.reserve,
-            resuming=resuming,
-        )
+        context = learner_context(config, env, team, horizon, learners, memory, resuming)
         learners[team] = load_factory(algo.plugin, algo.plugin.factory)(algo.options, context)
     return learners
 

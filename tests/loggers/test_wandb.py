@@ -115,7 +115,7 @@ def test_sync_adds_only_what_the_server_lacks(wandb_server):
 
 
 def test_the_shipped_sweep_runs_under_a_real_agent(wandb_server, monkeypatch):
-    wandb_server.sweep = (ROOT / "sweeps/wandb_agent.yaml").read_text()
+    wandb_server.sweep = (ROOT / "examples/wandb_agent.yaml").read_text()
     swept = yaml.safe_load(wandb_server.sweep)["parameters"]
     chosen = {name: own["values"][0] if "values" in own else own["min"] for name, own in swept.items()}
     chosen |= {"train.steps": 200, "train.worlds": 4, "eval.episodes": 2, "checkpoint.policies": True}

@@ -72,7 +72,7 @@ class JointCritic(nn.Module):
         ]
         speaks_for = [team] if self._values == 1 else [[agent] for agent in team]
         controls = torch.tensor([[owner in agents for owner in owners] for agents in speaks_for])
-        self.register_buffer("controls", controls, persistent=False)
+        self.register_buffer("controls", controls.float(), persistent=False)
         identity_size = self._values if options.share_weights and self._values > 1 else 0
         self.register_buffer("identity", torch.eye(self._values)[:, :identity_size], persistent=False)
 
@@ -85,11 +85,12 @@ class JointCritic(nn.Module):
         joint = joined(actions[name] for name in self._groups).unsqueeze(1)
         if fresh is not None:
             renewed = joined(fresh.get(name, actions[name]) for name in self._groups).unsqueeze(1)
-            joint = renewed if self._values == 1 else torch.where(self.controls, renewed, joint)
-        parts = [now.state.unsqueeze(1), joint]
-        if self._values > 1:
-            parts = [part.expand(len(joint), self._values, -1) for part in (*parts, self.identity)]
-        return self.network(torch.cat(parts, dim=2)).squeeze(2)
+            joint = renewed if self._values == 1 else joint.lerp(renewed, self.controls)
+        parts = [now.state.unsqueeze(1), joint, *([self.identity[None]] if self.identity.numel() else [])]
+        # Critics that all see the same are given one copy of it.
+        rows = max(part.shape[1] for part in parts)
+        inputs = torch.cat([part.expand(len(joint), rows, -1) for part in parts], dim=2)
+        return self.network(inputs.expand(-1, self._values, -1)).squeeze(2)
 
 
 class PooledCritic(nn.Module):
@@ -112,7 +113,8 @@ class PooledCritic(nn.Module):
         for (name, sort), encoder in zip(self._sorters.items(), self.encoders, strict=True):
             seen, action = now.seen[name], (fresh or {}).get(name, actions[name])
             encoded = encoder(torch.cat([sort(seen), action], dim=2)).relu()
-            parts.append((encoded * seen.acts.unsqueeze(2)).mean(1))
+            shares = seen.acts.unsqueeze(2) / action.shape[1]
+            parts.append((encoded * shares).sum(1))
         return self.head(joined(parts))
 
 

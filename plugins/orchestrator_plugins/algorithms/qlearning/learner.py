@@ -90,7 +90,7 @@ class QLearner(Learner):
             self.policy.forget(transition.ended)
         for name, normaliser in self.policy.values.normalisers.items():
             seen = ObservationBatch.of(transition.before.groups[name], self.context.device)
-            normaliser.update(seen.values, seen.acts)
+            normaliser.update(self.policy.values.groups[name].sort(seen), seen.acts)
         due = self._schedule.advance(transition.steps, self.replay.rows)
         if not due or (isinstance(self.replay, EpisodeReplay) and not self.replay.episodes):
             return {}

@@ -8,6 +8,7 @@ from torch.nn.functional import elu
 
 from orchestrator import Group, PolicyContext
 from orchestrator.blocks import (
+    EntitySorter,
     EpisodeBatch,
     ObservationBatch,
     PluggedNetwork,
@@ -31,11 +32,10 @@ class GroupValues(nn.Module):
     def __init__(self, options: QOptions, group: Group) -> None:
         super().__init__()
         sets = weight_sets(group.size, options.share_weights)
-        self.normaliser = (
-            RunningNormaliser(group.observation_size) if options.normalise_observations else None
-        )
+        self.sort = EntitySorter(group, options.sort_entities and not options.network)
+        self.normaliser = RunningNormaliser(self.sort.outputs) if options.normalise_observations else None
         self.front, self.gru, self._dueling = nn.Sequential(), None, options.dueling
-        inputs, hidden = group.observation_size, options.hidden
+        inputs, hidden = self.sort.outputs, options.hidden
         if options.network:
             self.front.append(
                 plugged := PluggedNetwork(options.network, options.network_options, group, sets)
@@ -51,7 +51,9 @@ class GroupValues(nn.Module):
         self, seen: ObservationBatch, memory: Tensor | None = None, ended: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """The values, and the memory after each row. With a memory, rows are as `StackedGRU` takes them."""
-        inputs = self.normaliser(seen.values).clamp_(-_OUTLIER, _OUTLIER) if self.normaliser else seen.values
+        inputs = self.sort(seen)
+        if self.normaliser:
+            inputs = self.normaliser(inputs).clamp_(-_OUTLIER, _OUTLIER)
         features = self.front(inputs)
         if self.gru is None:
             return self._values(features), None

@@ -13,6 +13,7 @@ class QOptions:
     )
     network: str | None = option(None, "A plugin's network, in front of each agent's", plugin=NetworkPlugin)
     network_options: dict[str, Any] = option({}, "That network's options")
+    sort_entities: bool = option(False, "Perceptrons see entities nearest first, with distance and direction")
     share_weights: bool = option(True, "One network for each group, not one per agent")
     recurrent: bool = option(False, "Give agents a memory, a GRU after the first hidden layer")
     dueling: float | None = option(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from orchestrator import EnvSpec, Group, PolicyContext
-from orchestrator.blocks import ActionCodec, ObservationBatch, StackedMLP, joined, weight_sets
+from orchestrator.blocks import ActionCodec, EntitySorter, ObservationBatch, StackedMLP, joined, weight_sets
 from orchestrator_plugins.algorithms.sac.plugin import SacOptions
 
 
@@ -61,12 +61,13 @@ class _OwnTwins(_Twins):
     """Q(own observation, own action) for each agent of a group."""
 
     def __init__(self, options: SacOptions, group: Group, more_inputs: int = 0) -> None:
-        inputs = group.observation_size + ActionCodec(group.actions).width + more_inputs
+        sort = EntitySorter(group, options.sort_entities)
+        inputs = sort.outputs + ActionCodec(group.actions).width + more_inputs
         super().__init__(options, inputs, weight_sets(group.size, options.share_weights))
-        self._name = group.name
+        self._name, self._sort = group.name, sort
 
     def forward(self, now: Situation) -> Tensor:
-        return self._values([now.seen[self._name].values, now.actions[self._name], *self._more(now)])
+        return self._values([self._sort(now.seen[self._name]), now.actions[self._name], *self._more(now)])
 
     def _more(self, now: Situation) -> Sequence[Tensor]:
         return ()

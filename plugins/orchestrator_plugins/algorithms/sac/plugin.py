@@ -13,6 +13,7 @@ class SacOptions:
     hidden: list[int] = option([64, 64], "Widths of the hidden layers of actors and critics", min=1, max=8192)
     network: str | None = option(None, "A plugin's network, in front of each actor", plugin=NetworkPlugin)
     network_options: dict[str, Any] = option({}, "That network's options")
+    sort_entities: bool = option(False, "Perceptrons see entities nearest first, with distance and direction")
     share_weights: bool = option(
         True, "Agents of a group share an actor and critics, and have none of their own"
     )

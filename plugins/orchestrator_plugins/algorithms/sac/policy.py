@@ -12,6 +12,7 @@ from orchestrator import Actions, ActionSpace, Group, Policy, PolicyContext, Tre
 from orchestrator.blocks import (
     ActionCodec,
     ActionDistribution,
+    EntitySorter,
     ObservationBatch,
     PluggedNetwork,
     StackedMLP,
@@ -41,7 +42,8 @@ class Actor(nn.Module):
         super().__init__()
         self.codec, sets = ActionCodec(group.actions), weight_sets(group.size, options.share_weights)
         self._branches = ActionSpace(group.actions.branches) if group.actions.branches else None
-        self.network, inputs = nn.Sequential(), group.observation_size
+        self._sort = EntitySorter(group, options.sort_entities and not options.network)
+        self.network, inputs = nn.Sequential(), self._sort.outputs
         if options.network:
             plugged = PluggedNetwork(options.network, options.network_options, group, sets)
             self.network.append(plugged)
@@ -50,11 +52,11 @@ class Actor(nn.Module):
         self.network.append(StackedMLP([inputs, *options.hidden, outputs], sets))
 
     def best(self, seen: ObservationBatch) -> Tensor:
-        return self.codec.greedy(self.network(seen.values)[..., : self.codec.width], seen.masks)
+        return self.codec.greedy(self.network(self._sort(seen))[..., : self.codec.width], seen.masks)
 
     def forward(self, seen: ObservationBatch) -> Draw:
         space = self.codec.space
-        outputs: Tensor = self.network(seen.values)
+        outputs: Tensor = self.network(self._sort(seen))
         logits, mean, spread = outputs.split_with_sizes([space.choices, *[space.continuous] * 2], 2)
         actions, entropy = [], [torch.zeros_like(seen.acts)] * 2
         if self._branches:

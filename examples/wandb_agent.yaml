@@ -1,5 +1,5 @@
 # A search that W&B's servers steer. This is W&B's own format, so it is not for `sweep=`:
-#   wandb sweep sweeps/wandb_agent.yaml
+#   wandb sweep examples/wandb_agent.yaml
 #   wandb agent ENTITY/PROJECT/SWEEP_ID
 name: maddpg-simple-spread
 method: bayes

@@ -1,0 +1,42 @@
+"""Training steps a second against BenchMARL, which is given our tuned settings.
+
+Both are timed on two cores, over the same steps after a warm-up. Ours include evaluations, logging and
+checkpoints; BenchMARL's include none, and it gets the better of one thread and two.
+"""
+
+from dataclasses import asdict
+
+from peers import Peers
+from runs import Run, on_cores
+
+LEAST_TIMES = 3
+WARM_UP, STEPS = 12_800, 128_000
+
+
+def ours(algo: str) -> float:
+    with Run(f"algo={algo}") as run:
+        rows = run.rows()
+        first = next(row for row in rows if row["step"] >= WARM_UP)
+        last = next(row for row in rows if row["step"] >= first["step"] + STEPS)
+    return (last["step"] - first["step"]) / (last["time"] - first["time"])
+
+
+def benchmarl(peers: Peers, algo: str, threads: int) -> float:
+    from orchestrator.config.composition import compose_run
+
+    config = compose_run([f"algo={algo}"]).config
+    question = {"algo": algo, "worlds": config.train.worlds, "threads": threads}
+    question |= {"options": asdict(config.algo.options), "warm_up": WARM_UP, "steps": STEPS}
+    return peers.ask("benchmarl", "in_benchmarl.py", question)
+
+
+def measure(peers: Peers) -> bool:
+    met = True
+    with on_cores(2):
+        for algo in ("maddpg", "mappo"):
+            other, own = max(benchmarl(peers, algo, threads) for threads in (1, 2)), ours(algo)
+            print(
+                f"  {algo}: {own:,.0f} against {other:,.0f}: {own / other:.1f} times (target: {LEAST_TIMES})"
+            )
+            met &= own >= LEAST_TIMES * other
+    return met

@@ -6,11 +6,11 @@
       sort_entities: true
       pooled_critic: true
       gamma: 0.85
-      lr: 1.0e-2
+      lr: 8.0e-3
       lr_final: 0.05
       tau: 0.3
       batch_size: 128
-      update_every: 128
+      update_every: 85
       warmup: 4096
       replay_size: 30000
       logit_penalty: 1.0e-2

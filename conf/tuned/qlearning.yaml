@@ -1,9 +1,8 @@
-# With 64 units, the agents take far longer to stop crowding the middle.
 - algo: [vdn, qmix]
   env: simple_spread
   settings:
     algo: &spread
-      hidden: [128, 128]
+      sort_entities: true
       gamma: 0.85
       lr: 5.0e-3
       lr_final: 0.05
@@ -11,17 +10,17 @@
       update_every: 128
       warmup: 4096
       replay_size: 100000
-    train: {steps: 560000, worlds: 256}
+    train: {steps: 600000, worlds: 256}
 
 - algo: iql
   env: simple_spread
   settings:
     algo: {<<: *spread, reward: team}
-    train: {steps: 700000, worlds: 256}
+    train: {steps: 600000, worlds: 256}
 
 - algo: qmix
   env: simple_spread
   when: {rules: classic}
   settings:
     algo: {<<: *spread, reward_scale: 0.2, gamma: 0.8, lr: 4.0e-3, lr_final: 0.02, mixer_width: 16}
-    train: {steps: 1100000, worlds: 256}
+    train: {steps: 600000, worlds: 256}

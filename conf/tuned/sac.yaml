@@ -3,6 +3,7 @@
   settings:
     algo:
       reward: team
+      sort_entities: true
       gamma: 0.85
       lr: 5.0e-3
       lr_final: 0.05

@@ -65,10 +65,10 @@ def test_its_preset_applies(site):
 
 
 def test_its_learner_learns_a_built_in_environment_and_its_logger_records_it(site):
-    budget = ["train.steps=100000", "eval.every=50000", "eval.episodes=200"]
+    budget = ["train.steps=200000", "eval.every=100000", "eval.episodes=200"]
     run_installed(site, "env=simple_spread", "algo=hysteretic", "logger=sqlite", *budget, "run_dir=a")
     returns = [(row["step"], row["eval/return"]) for row in rows("a") if "eval/return" in row]
-    assert returns[-1][1] > -23.5  # random actions earn about -26.5
+    assert returns[-1][1] > -22.5  # random actions earn about -26.5
     with contextlib.closing(sqlite3.connect("a/metrics.db")) as database:
         query = "SELECT step, value FROM metrics WHERE name = 'eval/return' ORDER BY step"
         assert database.execute(query).fetchall() == returns

@@ -1,5 +1,6 @@
 """`orchestrator [OVERRIDES]`"""
 
+from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
@@ -11,7 +12,7 @@ from orchestrator.cli.verbs import Parser, show
 from orchestrator.config.composition import compose_run
 from orchestrator.dispatch import start
 from orchestrator.store.provenance import DISTRIBUTION
-from orchestrator.sweeps.request import read_request
+from orchestrator.sweeps.request import SweepSettings, as_overrides, is_sweep, read_request
 from orchestrator.text import redact
 
 
@@ -26,6 +27,7 @@ def main(arguments: list[str], started: float) -> None:
     # Hydra's users type `--cfg job`.
     after_cfg = {index + 1 for index, word in enumerate(arguments) if word in ("-c", "--cfg")}
     given = parser.read([word for i, word in enumerate(arguments) if not (word == "job" and i in after_cfg)])
+    overrides = ["-m"] * given.multirun + given.overrides
     if given.version:
         show(version(DISTRIBUTION))
     elif given.shell_completion:
@@ -33,14 +35,22 @@ def main(arguments: list[str], started: float) -> None:
     elif given.help:
         show(help_text(given.overrides))
     elif given.cfg:
-        show(yaml.safe_dump(redact(_config(given.overrides)), sort_keys=False, allow_unicode=True).rstrip())
+        show(yaml.safe_dump(redact(_config(overrides)), sort_keys=False, allow_unicode=True).rstrip())
     else:
-        start(["-m"] * given.multirun + given.overrides, started)
+        start(overrides, started)
 
 
 def _config(overrides: list[str]) -> dict[str, Any]:
-    request = read_request(overrides)
-    if not request.workflow:
+    """For a sweep: what it varies, and the config of its first combination."""
+    if not is_sweep(overrides):
         return compose_run(overrides).config.to_dict()
-    composed = compose_run(request.fixed)
-    return {"workflow": request.workflow_over(composed.workflows), **composed.config.to_dict()}
+    request = read_request(overrides)
+    varied = {key: own if isinstance(own, list) else asdict(own) for key, own in request.varied.items()}
+    first = {key: own[0] for key, own in varied.items() if isinstance(own, list)}
+    composed = compose_run([*request.fixed, *as_overrides(first)])
+    if request.workflow:
+        return {"workflow": request.workflow_over(composed.workflows), **composed.config.to_dict()}
+    return {
+        "sweep": {**asdict(SweepSettings(**request.settings)), "parameters": varied},
+        **composed.config.to_dict(),
+    }

@@ -21,6 +21,8 @@ def read_yaml(path: Path) -> Any:
             raise UserError(f"{path} is over the limit of {byte_size(MAX_BYTES)} for a config file.")
         raw = path.read_bytes()
         text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        if not text.strip():  # as a failed export leaves it; training on the defaults would hide that
+            raise UserError(f"{path} is empty.")
         return OmegaConf.to_container(OmegaConf.create(text), resolve=False)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error

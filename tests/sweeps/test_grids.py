@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import yaml
 
 import orchestrator
 from helpers import TINY, assert_same_run, record, rows, start_process, wait_until
@@ -234,3 +235,18 @@ def test_cuda_runs_are_spread_over_the_gpus(monkeypatch):
     assert (given, launcher.free()) == (["2", None, "5", "2"], 0)
     launcher.close()
     assert launcher.free() == 4
+
+
+@pytest.mark.parametrize("key", ["sweep", "config"])
+def test_an_empty_file_is_refused(key, capsys):
+    Path("lost.yaml").write_bytes(b"\xef\xbb\xbf\r\n")
+    assert main([f"{key}=lost.yaml"]) == 2
+    assert "lost.yaml is empty" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", shipped_sweeps())
+def test_cfg_shows_what_a_sweep_varies_and_its_first_combination(name, capsys):
+    assert main([f"sweep={name}", "env.max_cycles=7,9", "sweep.seeds=2", "--cfg"]) == 0
+    shown = yaml.safe_load(capsys.readouterr().out)
+    assert shown["sweep"]["parameters"]["env.max_cycles"] == ["7", "9"] and shown["sweep"]["seeds"] == 2
+    assert shown["env"]["max_cycles"] == 7

@@ -1,4 +1,5 @@
 # Every learner on simple_spread, as in docs/results.md. No setting was tuned on these seeds.
+method: grid
 seeds: 3
 overrides: [env=simple_spread, seed=10, eval.episodes=1000, eval.worlds=1000, eval.every=50000]
 parameters:

@@ -12,6 +12,7 @@ from runs import Run, on_cores
 
 GOOD, LEAST_FINAL, LEAST_EPISODES, SEEDS = -10.0, -9.0, 200, range(5)
 MOST_SECONDS = {2: 25, 1: 35}  # by cores
+MOST_IN_ANY_RUN = {"whole run, s": 90, "peak MB": 700, "saving, %": 5}
 MOST_WARM, MOST_COLD = 5, 15
 JAXMARL_SECONDS = (
     82  # stated, as its package holds no trainer: the quickest run of its tuned IPPO, on one core
@@ -53,13 +54,15 @@ def race_once(algo: str, seed: int) -> dict[str, float]:
         one_core = first_good(run.rows())
     with on_cores(2), Run(*overrides) as run:
         good, whole = first_good(list(run.rows())), run.seconds()
-        final = json.loads((run.folder / "run.json").read_text())["metrics"]["eval/return"]
+        record = json.loads((run.folder / "run.json").read_text())
         return {
             "2 cores, s": good["seconds"],
             "1 core, s": one_core["seconds"],
             "steps / 1000": good["step"] / 1000,
             "whole run, s": whole,
-            "final return": final,
+            "peak MB": run.peak_megabytes,
+            "saving, %": 100 * record["checkpoint_seconds"] / record["seconds"],
+            "final return": record["metrics"]["eval/return"],
             "in mpe2": return_in_mpe2(run.folder),
         }
 
@@ -77,7 +80,9 @@ def race() -> bool:
         print(f"  On one core, {times:.1f} times as fast as JaxMARL's stated {JAXMARL_SECONDS} s", flush=True)
         met &= middle["2 cores, s"] <= MOST_SECONDS[2] and middle["1 core, s"] <= MOST_SECONDS[1]
         met &= min(middle["final return"], middle["in mpe2"]) >= LEAST_FINAL
+        met &= all(own[name] <= most for own in seeds for name, most in MOST_IN_ANY_RUN.items())
     print(f"  Targets: {MOST_SECONDS[2]} s on 2 cores, {MOST_SECONDS[1]} s on one, a final {LEAST_FINAL}")
+    print("  and in any run at most", "; ".join(f"{name}: {most}" for name, most in MOST_IN_ANY_RUN.items()))
     return met
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -29,7 +30,7 @@ class Run:
         self._scratch = tempfile.TemporaryDirectory()
         self.folder = Path(self._scratch.name, "run")
         command = [sys.executable, "-m", "orchestrator", f"run_dir={self.folder}", *overrides]
-        self._started = time.monotonic()
+        self._started, self.peak_megabytes = time.monotonic(), 0.0
         self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | variables)
 
     def __enter__(self) -> "Run":
@@ -48,6 +49,8 @@ class Run:
         file, read, running = self.folder / "metrics.jsonl", 0, True
         while running:
             time.sleep(0.05)
+            if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text()):
+                self.peak_megabytes = int(peak[1]) * 1024 / 1e6
             running = self.process.poll() is None
             *lines, _ = (file.read_bytes()[read:] if file.exists() else b"").split(b"\n")
             for line in lines:

@@ -19,7 +19,7 @@ def config_of(*overrides):
 def test_layers_go_from_defaults_to_tuning_to_the_file_to_the_command_line():
     Path("my.yaml").write_text("algo: {tau: 0.5, lr: 0.5}")
     options = config_of("config=my.yaml", "algo.lr=0.25").algo.options
-    assert (options.logit_penalty, options.gamma, options.tau, options.lr) == (1e-3, 0.85, 0.5, 0.25)
+    assert (options.ou_theta, options.gamma, options.tau, options.lr) == (0.15, 0.85, 0.5, 0.25)
 
 
 def test_an_override_that_equals_the_general_default_still_beats_the_tuning():

@@ -74,7 +74,7 @@ def test_the_command_line_goes_on_top_of_a_file_as_people_save_it():
     assert {(job.config["algo"]["lr"], job.config["algo"]["tau"]) for job in jobs} == {(0.5, 0.5)}
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_sweeps() if not name.startswith("wandb")])
+@pytest.mark.parametrize("name", shipped_sweeps())
 def test_every_shipped_sweep_composes(name):
     request = read_request([f"sweep={name}"])
     if request.settings["method"] == "grid":

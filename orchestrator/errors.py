@@ -1,5 +1,6 @@
 """The errors that reach a user, and help with wording them."""
 
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
@@ -36,6 +37,10 @@ def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
     if nearest := get_close_matches(word, choices, n=1):
         return f"Did you mean {prefix}{nearest[0]}?"
     return f"Choose from: {', '.join(choices)}." if choices else "There is none to choose from."
+
+
+def print_warning(text: str) -> None:
+    print(f"Warning: {text}", file=sys.stderr)
 
 
 def describe(error: BaseException) -> str:

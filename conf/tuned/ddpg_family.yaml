@@ -1,10 +1,9 @@
-- algo: [maddpg, matd3, mean_field, ddpg]
+- algo: [mean_field, ddpg]
   env: simple_spread
   settings:
     algo: &sorted
       reward: team
       sort_entities: true
-      pooled_critic: true
       gamma: 0.85
       lr: 8.0e-3
       lr_final: 0.05
@@ -18,11 +17,18 @@
     train: {steps: 500000, worlds: 256}
     eval: {episodes: 200, worlds: 200}
 
+- algo: [maddpg, matd3]
+  env: simple_spread
+  settings:
+    algo: {<<: *sorted, pooled_critic: true}
+    train: {steps: 500000, worlds: 256}
+    eval: {episodes: 200, worlds: 200}
+
 - algo: maddpg
   env: simple_spread
   when: {rules: classic}
   settings:
-    algo: {<<: *sorted, reward_scale: 0.1}
+    algo: {<<: *sorted, pooled_critic: true, reward_scale: 0.1}
     train: {steps: 500000, worlds: 256}
     eval: {episodes: 200, worlds: 200}
 

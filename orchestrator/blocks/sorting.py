@@ -11,6 +11,7 @@ from torch import Tensor
 from orchestrator.blocks.batches import ObservationBatch
 from orchestrator.compiling import kernel
 from orchestrator.contracts.spec import Array, Group
+from orchestrator.errors import UserError
 
 _ADDED = 3  # a distance and a direction
 
@@ -20,10 +21,16 @@ class EntitySorter:
 
     Within each kind that has relative positions, the nearest entity comes first, and dead or unseen ones
     last. Each one's distance and direction follow the observation; they are 0 for the dead and unseen.
-    Without such a kind, or if not `enabled`, observations stay as they are.
+    Without such a kind, or if not `enabled`, observations stay as they are. A group that lists no
+    entities at all is refused.
     """
 
     def __init__(self, group: Group, enabled: bool = True) -> None:
+        if enabled and not group.entities:
+            raise UserError(
+                f"algo.sort_entities=true needs an entity layout, and this environment gives none for "
+                f"{group.name!r}. Leave the option out."
+            )
         self._kinds = tuple(kind for kind in group.entities if enabled and kind.relative and kind.count)
         self.outputs = group.observation_size + _ADDED * sum(kind.count for kind in self._kinds)
         self._columns = [kind.columns() for kind in self._kinds]

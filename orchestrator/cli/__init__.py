@@ -35,6 +35,7 @@ def _dispatch(arguments: list[str], started: float) -> int | None:
     if arguments and "=" not in arguments[0] and not arguments[0].startswith(("-", "~")):
         verb = arguments.pop(0)
         if verb not in VERBS:
-            raise UserError(f"There is no command {verb!r}. {suggest(verb, VERBS)}\nSee --help for usage.")
+            hint = "Training needs none: leave it out." if verb in ("train", "run") else suggest(verb, VERBS)
+            raise UserError(f"There is no command {verb!r}. {hint}\nSee --help for usage.")
         module = VERBS[verb].module
     return import_module(f"orchestrator.cli.{module}").main(arguments, started)

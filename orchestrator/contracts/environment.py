@@ -3,7 +3,6 @@
 Arrays change hands: neither side writes to an array after it has passed it to the other.
 """
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orchestrator.contracts.spec import Array, EnvSpec, Reduction
-from orchestrator.errors import UserError
+from orchestrator.errors import UserError, print_warning
 
 
 @dataclass(slots=True)
@@ -116,10 +115,6 @@ class Step:
         return cls(view, earned, by_agent(ended), by_agent(cut), ended | cut, final, stats or {})
 
 
-def _warn(text: str) -> None:
-    print(f"Warning: {text}", file=sys.stderr)
-
-
 @dataclass(frozen=True)
 class EnvContext:
     """What the core asks of a new environment."""
@@ -133,7 +128,7 @@ class EnvContext:
     device: str = "cpu"
     render: bool = False
     """Whether `render` will be called, for simulators that must know beforehand."""
-    warn: Callable[[str], None] = _warn
+    warn: Callable[[str], None] = print_warning
     """Shows the user a warning. A training run also logs it, and shows the same text only once."""
     needs_synchronous: bool = False
     """Whether a chosen algorithm needs a synchronous spec, for simulators that can give either kind."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.contracts.environment import Actions, Observation, View
 from orchestrator.contracts.spec import Array, EnvSpec, Group
-from orchestrator.errors import UserError
+from orchestrator.errors import UserError, print_warning
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -71,6 +71,8 @@ class LearnerContext(PolicyContext):
     """`reserve(bytes, what)` before a large allocation; refuses the run if the device can't hold it all."""
     resuming: bool = False
     """Whether `load_state_dict` is about to be called."""
+    warn: Callable[[str], None] = print_warning
+    """Shows the user a warning. A training run also logs it, and shows the same text only once."""
 
 
 @dataclass(frozen=True)

@@ -160,9 +160,8 @@ class Search(Plan):
             [job for job in self._jobs(winner.number, final=True) if not job.error]
         ):
             spread = f", standard deviation {statistics.stdev(fresh):.2g}" if len(fresh) > 1 else ""
-            lines.append(
-                f"  {manifest.metric} {statistics.mean(fresh):.4g} on {len(fresh)} fresh seeds{spread}"
-            )
+            seeds = f"{len(fresh)} fresh seeds" if len(fresh) > 1 else "one fresh seed"
+            lines.append(f"  {manifest.metric} {statistics.mean(fresh):.4g} on {seeds}{spread}")
         return [*lines, f"  {command(f'config={short_path(self.folder / WINNER)}')}"]
 
     def _add_trial(self) -> None:

@@ -10,7 +10,7 @@ from orchestrator.contracts.environment import EnvContext, Environment
 from orchestrator.contracts.learner import Learner, LearnerContext, Policy, PolicyContext
 from orchestrator.contracts.plugin import Trait
 from orchestrator.contracts.spec import EnvSpec
-from orchestrator.errors import UserError, suggest
+from orchestrator.errors import UserError, print_warning, suggest
 from orchestrator.machine import MemoryBudget
 from orchestrator.registry import load_factory
 from orchestrator.training.randomness import derive_seed
@@ -49,6 +49,7 @@ def learner_context(
     learners: Mapping[str, Learner],
     memory: MemoryBudget,
     resuming: bool,
+    warn: Callable[[str], None] = print_warning,
 ) -> LearnerContext:
     return LearnerContext(
         env.spec,
@@ -61,6 +62,7 @@ def learner_context(
         observe=env.observe,
         reserve=memory.reserve,
         resuming=resuming,
+        warn=warn,
     )
 
 
@@ -70,6 +72,7 @@ def build_learners(
     horizon: int,
     memory: MemoryBudget | None = None,
     resuming: bool = False,
+    warn: Callable[[str], None] = print_warning,
 ) -> Mapping[str, Learner]:
     spec, memory = env.spec, memory or MemoryBudget(config.device)
     require_playable(config, spec)
@@ -78,7 +81,7 @@ def build_learners(
     learners: dict[str, Learner] = {}
     for team in spec.teams:
         algo = config.algo_of(team)
-        context = learner_context(config, env, team, horizon, learners, memory, resuming)
+        context = learner_context(config, env, team, horizon, learners, memory, resuming, warn)
         learners[team] = load_factory(algo.plugin, algo.plugin.factory)(algo.options, context)
     return learners
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.environment import Environment
@@ -55,7 +56,8 @@ class Trainer:
         self.config, self.run, self.console, self.clock = config, run, console, clock
         self.spec = env.spec
         self.horizon = horizon_of(config.train, env.spec)
-        learners = build_learners(config, env, self.horizon, resuming=bool(run.checkpoints.steps()))
+        resuming = bool(run.checkpoints.steps())
+        learners = build_learners(config, env, self.horizon, resuming=resuming, warn=cache(console.warn))
         self.interaction = Interaction(env, learners, config.seed)
         self.goal = Goal(config, env.spec)
         self.latest: dict[str, float] = {}

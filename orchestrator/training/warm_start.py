@@ -1,5 +1,6 @@
 """Starts a run's learners from other runs' weights."""
 
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -29,7 +30,7 @@ def warm_start(config: RunConfig, spec: EnvSpec, learners: Mapping[str, Learner]
             raise _no_such_team(source, "init.run needs a team with the same name and algorithm")
         for team, parent in parents.items():
             require_same_spaces(config.algo_of(team).plugin, parent.groups, spec.teams[team])
-            with _explaining_other_networks(team, [source]):
+            with _explaining_other_networks(config, team, [source]):
                 learners[team].start_from(parent.policy, parent.state)
         left = [team for team in left if team not in parents]
     for team in left if init.run or init.mix else ():
@@ -57,7 +58,7 @@ def _mix(
     first, *others = (stored_algorithms(source)[team].to_dict() for source in sources)
     if differing := [key for key in first if any(own[key] != first[key] for own in others)]:
         warn(f"The runs of init.mix.{team} differ in {', '.join(differing)}. This run's values hold for all.")
-    with _explaining_other_networks(team, sources):
+    with _explaining_other_networks(config, team, sources):
         if len({source.path.resolve() for source in sources}) == 1:  # copies of one team stay one team
             learner.start_from(parents[0].policy, parents[0].state)
         else:
@@ -83,14 +84,19 @@ def _no_such_team(source: RunDir, need: str) -> UserError:
 
 
 @contextmanager
-def _explaining_other_networks(team: str, sources: Sequence[RunDir]) -> Iterator[None]:
+def _explaining_other_networks(config: RunConfig, team: str, sources: Sequence[RunDir]) -> Iterator[None]:
     try:
         yield
     except UserError:
         raise
     except (RuntimeError, KeyError, ValueError) as error:
         paths = " or ".join(str(source.path) for source in sources)
-        raise UserError(
-            f"The networks of team {team!r} differ from those in {paths}. "
-            f"Take its settings with config={sources[0].path}."
-        ) from error
+        theirs, ours = stored_algorithms(sources[0])[team].to_dict(), config.algo_of(team).to_dict()
+        lines = [f"The networks of team {team!r} differ from those in {paths}."]
+        lines += [
+            f"  {key} is {theirs[key]} there, and {ours[key]} here"
+            for key in ours
+            if theirs[key] != ours[key]
+        ]
+        lines.append(f"Take its settings with {shlex.quote(f'config={sources[0].path}')}")
+        raise UserError("\n".join(lines)) from error

@@ -285,3 +285,12 @@ def test_a_critics_error_counts_linearly_beyond_huber(huber, loss):
         learner.critics[0].network.weight0.zero_()
         learner.critics[0].network.bias0.fill_(4)
     assert learner.update(learner.replay.sample(4))["critic_loss"] == loss
+
+
+def test_options_that_cannot_take_effect_say_so(capsys):
+    orchestrator.run(["algo=matd3", "algo.share_weights=false", "train.steps=1", "eval.episodes=0"])
+    assert capsys.readouterr().err.count("The critic is not pooled") == 1
+    with pytest.raises(orchestrator.UserError, match="needs an entity layout"):
+        orchestrator.run(["env=simple_speaker_listener", "algo.sort_entities=true"])
+    with pytest.raises(orchestrator.UserError, match="a network of its own"):
+        orchestrator.run(["algo=att_maddpg", "algo.sort_entities=true"])

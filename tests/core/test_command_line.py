@@ -25,6 +25,7 @@ INSTANT = ["env=counter", "algo=random", "train.steps=24"]
         ("preset=papr", "Did you mean preset=paper?"),
         ("preset=paper algo=random", "no settings for random"),
         ("resum runs/a", "Did you mean resume?"),
+        ("train seed=1", "Training needs none"),
         ("--hepl", "Did you mean --help?"),
         ("--seed=3", "Overrides take no dashes: seed=3"),
         ("seed=1 algo.lr 0.1", "'algo.lr' is not an override"),

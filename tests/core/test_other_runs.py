@@ -67,6 +67,7 @@ def test_a_warm_start_takes_actors_and_critics_and_explores_with_them(expert):
         ("+algo@teams.rival=frozen teams.rival.run=nowhere", "nowhere is not a run"),
         ("+algo@teams.rival=frozen teams.rival.run=EXPERT env.branches=[3]", "can only play"),
         ("init.run=EXPERT algo.hidden=[5]", "Take its settings with config="),
+        ("init.run=EXPERT algo.hidden=[5]", "there, and [5] here"),
         ("init.run=EXPERT algo=ddpg", "same name and algorithm"),
         ("init.run=EXPERT init.checkpoint=7", "has no checkpoint '7'"),
         ("stop.threshold=1 stop.metric=train/retrun", "Did you mean stop.metric=train/return?"),

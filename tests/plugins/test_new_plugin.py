@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -68,6 +69,13 @@ def test_the_packages_pass_their_own_tests(packages, installed):
     tests = [packages / f"my-{kind}" / f"test_my_{kind}.py" for kind in LINE_LIMITS]
     answer = subprocess.run([sys.executable, "-m", "pytest", *tests], capture_output=True, text=True)
     assert answer.returncode == 0 and "3 passed" in answer.stdout, answer.stdout
+
+
+def test_a_package_passes_inside_a_project_with_other_pytest_settings(packages, installed):
+    shutil.copytree(packages / "my-env", "my_env")  # a folder named like its module
+    Path("pytest.ini").write_text("[pytest]\naddopts = --import-mode=importlib")
+    answer = subprocess.run([sys.executable, "-P", "-m", "pytest", "my_env"], capture_output=True, text=True)
+    assert answer.returncode == 0 and "1 passed" in answer.stdout, answer.stdout
 
 
 def test_the_algorithm_learns_simple_spread_and_the_logger_records_it(installed):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from orchestrator import EnvSpec, PolicyContext
+from orchestrator import EnvSpec, LearnerContext, PolicyContext
 from orchestrator.blocks import (
     ActionCodec,
     EntitySorter,
@@ -20,7 +20,12 @@ from orchestrator.blocks import (
     joined,
     weight_sets,
 )
-from orchestrator_plugins.algorithms.ddpg.plugin import AttentionOptions, DdpgOptions, MeanFieldOptions
+from orchestrator_plugins.algorithms.ddpg.plugin import (
+    AttentionOptions,
+    DdpgOptions,
+    JointOptions,
+    MeanFieldOptions,
+)
 from orchestrator_plugins.algorithms.ddpg.policy import entity_encoder
 
 ByGroup = Mapping[str, Tensor]
@@ -40,13 +45,18 @@ def value_count(options: DdpgOptions, context: PolicyContext) -> int:
     return 1 if as_a_team else sum(group.size for group in context.groups)
 
 
-def build_critic(options: DdpgOptions, context: PolicyContext) -> nn.Module:
+def build_critic(options: DdpgOptions, context: LearnerContext) -> nn.Module:
     if isinstance(options, AttentionOptions):
         return AttentionCritic(options, context)
-    if options.critic != "joint":
+    if not isinstance(options, JointOptions):
         return OwnCritic(options, context)
-    if options.pooled_critic and options.hidden and options.share_weights and options.reward == "team":
-        return PooledCritic(options, context)
+    if options.pooled_critic:
+        if options.hidden and options.share_weights and options.reward == "team":
+            return PooledCritic(options, context)
+        context.warn(
+            "The critic is not pooled: algo.pooled_critic needs algo.share_weights=true, algo.reward=team "
+            "and a hidden layer."
+        )
     return JointCritic(options, context)
 
 
@@ -103,7 +113,9 @@ class PooledCritic(nn.Module):
         super().__init__()
         spec, width = context.spec, options.hidden[-1]
         self._with_state = bool(spec.state_size)
-        self._sorters = {group.name: EntitySorter(group, options.sort_entities) for group in spec.groups}
+        self._sorters = {
+            g.name: EntitySorter(g, options.sort_entities and bool(g.entities)) for g in spec.groups
+        }
         inputs = [self._sorters[g.name].outputs + ActionCodec(g.actions).width for g in spec.groups]
         self.encoders = nn.ModuleList(StackedMLP([own, *options.hidden], [0], options.leak) for own in inputs)
         self.head = StackedMLP([width * len(inputs) + (spec.state_size or 0), width, 1], [0], options.leak)

@@ -14,9 +14,6 @@ class DdpgOptions:
     network_options: dict[str, Any] = option({}, "That network's options")
     share_weights: bool = option(True, "One actor for each group and one critic, not one of each per agent")
     sort_entities: bool = option(False, "Perceptrons see entities nearest first, with distance and direction")
-    pooled_critic: bool = option(
-        False, "With shared weights and the team's reward, a joint critic averages over each group's agents"
-    )
     reward: Literal["own", "team"] = option("own", "Learn from each agent's own reward or the team's mean")
     reward_scale: float = option(1.0, "Rewards are multiplied by this for learning, not in metrics", above=0)
     gamma: float = option(0.99, "Discount per step", min=0, max=1)
@@ -66,12 +63,19 @@ class DdpgOptions:
 
 
 @dataclass(frozen=True)
+class JointOptions(DdpgOptions):
+    pooled_critic: bool = option(
+        False, "With shared weights and the team's reward, the critic averages over each group's agents"
+    )
+
+
+@dataclass(frozen=True)
 class LocalOptions(DdpgOptions):
     critic = "local"
 
 
 @dataclass(frozen=True)
-class Td3Options(DdpgOptions):
+class Td3Options(JointOptions):
     twin_critics: bool = option(True, "Two critics, of which the lower gives the target")
     policy_delay: int = option(2, "Critic updates for each update of the actors and the targets", min=1)
     target_noise: float = option(
@@ -96,12 +100,13 @@ class AttentionOptions(DdpgOptions):
     spacing: bool = option(True, "Tell how near each entity is to the others, as against the observer")
 
     def __post_init__(self) -> None:
-        if self.network:
-            raise ValueError("att_maddpg has a network of its own. Use maddpg with algo.network.")
+        if self.network or self.sort_entities:
+            chosen = "network" if self.network else "sort_entities"
+            raise ValueError(f"att_maddpg has a network of its own. Use maddpg with algo.{chosen}.")
 
 
 _FAMILY = {
-    "maddpg": (DdpgOptions, "Decentralised actors with centralised critics (Lowe et al., 2017)"),
+    "maddpg": (JointOptions, "Decentralised actors with centralised critics (Lowe et al., 2017)"),
     "ddpg": (LocalOptions, "Independent learners, whose critics see only their own agent"),
     "matd3": (Td3Options, "MADDPG with twin critics, delayed actors and smoothed targets"),
     "mean_field": (MeanFieldOptions, "MADDPG whose critics see only the mean of the others' actions"),

@@ -52,7 +52,8 @@ def make_game(options: SingleWorldOptions, render: bool) -> Any:
         raise UserError(f"Name the environment, as in env.id={example} or env.id=my_env.py:make.")
     make = _gymnasium_maker(options.id) if is_gymnasium else _pettingzoo_maker(options.id)
     if not callable(make):
-        raise UserError(f"env.id must name a function or a class, as in {options.id}:make.")
+        lack = "" if is_gymnasium else f"{options.id} has no parallel_env, so "
+        raise UserError(f"{lack}env.id must name a function or a class, as in {options.id}:make.")
     pictures = {"render_mode": "rgb_array"} if render and _takes_render_mode(make) else {}
     env = make(**options.kwargs | pictures)
     if isinstance(env, pettingzoo.AECEnv):

@@ -1,7 +1,7 @@
 """Training steps a second against BenchMARL, which is given our tuned settings.
 
-Both are timed on two cores, over the same steps after a warm-up. Ours include evaluations, logging and
-checkpoints; BenchMARL's include none, and it gets the better of one thread and two.
+Both are timed on two cores, over the same steps after a warm-up, without evaluations or checkpoints. They take
+turns, and each keeps its best round. BenchMARL tries both one thread and two.
 """
 
 from dataclasses import asdict
@@ -10,11 +10,12 @@ from peers import Peers
 from runs import Run, on_cores
 
 LEAST_TIMES = 3
-WARM_UP, STEPS = 12_800, 128_000
+WARM_UP, STEPS = 12_800, 64_000
+THREADS = (1, 2, 1, 2)  # by round
 
 
 def ours(algo: str) -> float:
-    with Run(f"algo={algo}") as run:
+    with Run(f"algo={algo}", "eval.episodes=0", "checkpoint.every=1e9") as run:
         rows = run.rows()
         first = next(row for row in rows if row["step"] >= WARM_UP)
         last = next(row for row in rows if row["step"] >= first["step"] + STEPS)
@@ -34,7 +35,9 @@ def measure(peers: Peers) -> bool:
     met = True
     with on_cores(2):
         for algo in ("maddpg", "mappo"):
-            other, own = max(benchmarl(peers, algo, threads) for threads in (1, 2)), ours(algo)
+            rounds = [(ours(algo), benchmarl(peers, algo, threads)) for threads in THREADS]
+            own, other = map(max, zip(*rounds, strict=True))
+            print("  rounds:", "; ".join(f"{one:,.0f} against {two:,.0f}" for one, two in rounds))
             print(
                 f"  {algo}: {own:,.0f} against {other:,.0f}: {own / other:.1f} times (target: {LEAST_TIMES})"
             )

@@ -5,10 +5,10 @@
       reward: team
       sort_entities: true
       gamma: 0.85
-      lr: 8.0e-3
+      lr: 7.0e-3
       lr_final: 0.05
       tau: 0.3
-      batch_size: 128
+      batch_size: 96
       update_every: 85
       warmup: 4096
       replay_size: 30000

@@ -118,7 +118,7 @@ def _entropy(chances: Tensor) -> Tensor:
 
 
 def _with_gumbel_noise(logits: Tensor) -> Tensor:
-    uniform = torch.rand(logits.shape, device=logits.device).clamp_(min=1e-20)
+    uniform = torch.rand_like(logits).clamp_(min=1e-20)  # in their memory layout, which is quicker
     return logits - uniform.log_().neg_().log_()
 
 

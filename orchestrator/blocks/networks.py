@@ -1,7 +1,7 @@
 """Networks that hold a whole group's weights and run them in one call."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -32,7 +32,6 @@ class StackedMLP(nn.Module):
         self.blocks = self.sets if self._in_turn else len(set_of_agent)
         """Into how many equal blocks the agents fall, each with one set of weights."""
         self.register_buffer("set_of_agent", torch.tensor(list(set_of_agent)), persistent=False)
-        self._layers = len(sizes) - 1
         for layer, (inputs, outputs) in enumerate(pairwise(sizes)):
             bound = math.sqrt(6 / (inputs + outputs))  # Glorot
             weight = nn.Parameter(torch.empty(self.sets, inputs, outputs).uniform_(-bound, bound))
@@ -44,22 +43,22 @@ class StackedMLP(nn.Module):
         shared = self.sets == 1
         arranged = inputs if shared else inputs.transpose(0, 1)
         hidden = arranged.reshape(self.blocks, -1, inputs.shape[-1])
-        for layer in range(self._layers):
-            weight, bias = self._layer(layer)
+        for layer, (weight, bias) in enumerate(self._layers()):
             hidden = torch.baddbmm(bias, self._activated(hidden) if layer else hidden, weight)
         outputs = hidden.view(*arranged.shape[:-1], -1)
         return outputs if shared else outputs.transpose(0, 1)
 
     def on_columns(self, inputs: Tensor) -> Tensor:
         """The same from `[block, sizes[0], n]` to `[block, sizes[-1], n]`."""
-        for layer in range(self._layers):
-            weight, bias = self._layer(layer)
+        for layer, (weight, bias) in enumerate(self._layers()):
             inputs = torch.baddbmm(bias.mT, weight.mT, self._activated(inputs) if layer else inputs)
         return inputs
 
-    def _layer(self, layer: int) -> tuple[Tensor, Tensor]:
-        weight, bias = getattr(self, f"weight{layer}"), getattr(self, f"bias{layer}")
-        return (weight, bias) if self._in_turn else (weight[self.set_of_agent], bias[self.set_of_agent])
+    def _layers(self) -> Iterator[tuple[Tensor, Tensor]]:
+        tensors: list[Any] = list(self._parameters.values())  # much quicker than by name
+        if not self._in_turn:
+            tensors = [tensor[self.set_of_agent] for tensor in tensors]
+        return zip(tensors[::2], tensors[1::2], strict=True)
 
     def _activated(self, hidden: Tensor) -> Tensor:
         return nn.functional.leaky_relu_(hidden, self._leak) if self._leak else hidden.relu_()

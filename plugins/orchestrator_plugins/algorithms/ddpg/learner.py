@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import huber_loss
+from torch.nn.functional import huber_loss, mse_loss
 
 from orchestrator import Actions, Learner, LearnerContext, Parent, Transition, Tree, View
 from orchestrator.blocks import (
@@ -54,6 +54,11 @@ def _sized(options: DdpgOptions, agents: int) -> DdpgOptions:
         warmup=round(options.warmup * share),
         replay_size=options.replay_size and max(1, round(options.replay_size * share)),
     )
+
+
+def _shares(counted: Tensor) -> Tensor:
+    """Weights that make a sum over the batch the mean of the entries that count."""
+    return counted / counted.sum(0).clamp_(min=1)
 
 
 class Ddpg(Learner):
@@ -126,23 +131,22 @@ class Ddpg(Learner):
     def update(self, batch: TransitionBatch, with_actors: bool = True) -> dict[str, float]:
         """Each value's loss is summed, as separate networks' would be; the metrics are means."""
         now, values = Situation(batch.before, batch.state), self._values
-        counts = batch.acted.amax(1, keepdim=True) if values == 1 else batch.acted
+        of_agents = _shares(batch.acted)
+        of_values = _shares(batch.acted.amax(1, keepdim=True)) if values == 1 else of_agents
 
         targets = self.td_targets(batch)
-        errors = [
-            masked_mean(self._cost(critic(now, batch.actions) - targets), counts) for critic in self.critics
-        ]
-        critic_loss = torch.cat(errors).sum()
+        first, *twin = (self._cost(critic(now, batch.actions), targets) for critic in self.critics)
+        critic_loss = (sum(twin, first) * of_values).sum()
         self.critic_optimiser.step(critic_loss)
-        metrics = {"critic_loss": critic_loss.item() / (values * len(errors))}
+        metrics = {"critic_loss": critic_loss.item() / (values * (1 + len(twin)))}
         if not with_actors:
             return metrics
 
         outputs = self.actors(batch.before)
         fresh = self._draw(outputs, batch.before, self._hard)
-        q = masked_mean(self.critics[0](now, batch.actions, fresh), counts).sum()
-        sizes = masked_mean(joined(own.square().mean(2) for own in outputs.values()), batch.acted)
-        actor_loss = self.options.logit_penalty * values * sizes.mean() - q
+        q = (self.critics[0](now, batch.actions, fresh) * of_values).sum()
+        sizes = (joined((own * own).mean(2) for own in outputs.values()) * of_agents).sum()
+        actor_loss = sizes * (self.options.logit_penalty * values / of_agents.shape[1]) - q
         if bonus := linear_schedule(
             self.options.signalling, 0, 4 * self._schedule.steps, self.context.horizon
         ):
@@ -157,10 +161,10 @@ class Ddpg(Learner):
         self.target_actors.follow(self.options.tau)
         return {**metrics, "actor_loss": actor_loss.item() / values, "q": q.item() / values}
 
-    def _cost(self, errors: Tensor) -> Tensor:
+    def _cost(self, values: Tensor, targets: Tensor) -> Tensor:
         if self.options.huber is None:
-            return errors.square()
-        return 2 * huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=self.options.huber)
+            return mse_loss(values, targets, reduction="none")
+        return 2 * huber_loss(values, targets, reduction="none", delta=self.options.huber)
 
     @torch.no_grad()
     def td_targets(self, batch: TransitionBatch) -> Tensor:

@@ -22,6 +22,11 @@ from orchestrator_plugins.algorithms.ppo.plugin import PpoOptions
 OUTLIER = 10.0  # standard deviations
 
 
+def sorter(options: PpoOptions, group: Group) -> EntitySorter:
+    """What observations pass through before `Senses`, once for all the networks that read them."""
+    return EntitySorter(group, options.sort_entities and not (options.attention or options.network))
+
+
 class Senses(nn.Module):
     """An observation's features: from attention or a plugin's network, or else its numbers and images."""
 
@@ -40,8 +45,7 @@ class Senses(nn.Module):
         elif options.network:
             self.encoder = PluggedNetwork(options.network, options.network_options, group, sets)
         self.images, self._spans = nn.ModuleList(), []
-        self._sort = EntitySorter(group, options.sort_entities)
-        is_number, outputs = torch.ones(self._sort.outputs, dtype=torch.bool), 0
+        is_number, outputs = torch.ones(sorter(options, group).outputs, dtype=torch.bool), 0
         for part, stop in zip(group.parts, accumulate(part.size for part in group.parts), strict=True):
             if part.kind == "image" and not self.encoder:
                 self.images.append(image := ImageEncoder(part, max(sets) + 1))
@@ -66,7 +70,6 @@ class Senses(nn.Module):
             self.normaliser.update(self._numbers_of(values), counted)
 
     def _numbers_of(self, values: Tensor) -> Tensor:
-        values = self._sort(values)
         return values.index_select(2, self.numbers) if self._spans else values
 
 

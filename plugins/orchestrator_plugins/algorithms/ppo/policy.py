@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from orchestrator import Actions, Group, Policy, PolicyContext, Tree, View
 from orchestrator.blocks import ActionDistribution, EntityEncoder, ObservationBatch, load_weights, weight_sets
-from orchestrator_plugins.algorithms.ppo.networks import History, Network, Senses
+from orchestrator_plugins.algorithms.ppo.networks import History, Network, Senses, sorter
 from orchestrator_plugins.algorithms.ppo.plugin import PpoOptions
 
 
@@ -20,7 +20,7 @@ class Actor(nn.Module):
     def __init__(self, options: PpoOptions, group: Group) -> None:
         super().__init__()
         self._space, sets = group.actions, weight_sets(group.size, options.share_weights)
-        self.senses = Senses(options, group, sets)
+        self.sort, self.senses = sorter(options, group), Senses(options, group, sets)
         self.network = Network(
             options, self.senses.outputs, self._space.choices + self._space.continuous, sets
         )
@@ -45,11 +45,11 @@ class PpoPolicy(Policy):
         """Moves the group's memory on. Gives its distribution, and the memory that it had before."""
         seen, actor = ObservationBatch.of(view.groups[group], self._device), self.actors[group]
         if not self._memory_width:
-            return actor(seen.values, seen.masks, None)
+            return actor(actor.sort(seen), seen.masks, None)
         if (memory := self._memory.get(group)) is None:
             memory = seen.values.new_zeros((*seen.acts.shape, self._memory_width))
         history = History(memory, seen.acts, torch.zeros_like(seen.acts))
-        distribution, self._memory[group] = actor(seen.values, seen.masks, history)
+        distribution, self._memory[group] = actor(actor.sort(seen), seen.masks, history)
         return distribution, memory
 
     @torch.inference_mode()

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from orchestrator import LearnerContext, Transition, Tree
+from orchestrator_plugins.algorithms.ppo.networks import sorter
 from orchestrator_plugins.algorithms.ppo.plugin import PpoOptions
 
 Array = NDArray[Any]
@@ -40,6 +41,12 @@ class Rollout:
         )
         self._arrays = {
             key: np.zeros(shape, bool if key[1] == "masks" else np.float32) for key, shape in shapes.items()
+        }
+        self._sorters = {
+            (group.name, when): sorter(options, group)
+            for group in context.spec.groups
+            for when in _MOMENTS
+            if (group.name, when) in shapes
         }
         self._open: dict[str, dict[str, Array]] = {}
         self._filled = 0
@@ -96,11 +103,11 @@ class Rollout:
                 decision["memory"][row[name, "ended"]] = 0
 
     def take(self) -> Batch:
-        """Empties the rollout. The batch holds until the next `add`."""
+        """Empties the rollout, and sorts its entities. The batch holds until the next `add`."""
         self._filled, device = 0, self._context.device
-        return {
-            key: torch.as_tensor(array, device=device).flatten(0, 1) for key, array in self._arrays.items()
-        }
+        batch = {key: torch.as_tensor(array).flatten(0, 1) for key, array in self._arrays.items()}
+        batch |= {key: sort(batch[key]) for key, sort in self._sorters.items()}
+        return {key: tensor.to(device) for key, tensor in batch.items()}
 
     def minibatches(self, batch: Batch) -> Iterator[Batch]:
         """One pass, in sequences of random order. A memory is given only for the start of each sequence."""

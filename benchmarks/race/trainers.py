@@ -1,7 +1,7 @@
 """Training steps a second against BenchMARL, which is given our tuned settings.
 
-Both are timed on two cores, over the same steps after a warm-up, without evaluations or checkpoints. They take
-turns, and each keeps its best round. BenchMARL tries both one thread and two.
+Both are timed on two cores, over the same steps after a warm-up, without evaluations or checkpoints. They
+take turns, and each keeps its best round. BenchMARL tries both one thread and two.
 """
 
 from dataclasses import asdict

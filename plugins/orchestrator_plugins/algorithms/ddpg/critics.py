@@ -37,12 +37,13 @@ class Situation:
     state: Tensor
 
 
-def value_count(options: DdpgOptions, context: PolicyContext) -> int:
+def _as_a_team(options: DdpgOptions) -> bool:
     """One value is enough when the agents share their weights and their reward, and the critic sees all."""
-    as_a_team = (
-        options.share_weights and options.reward == "team" and options.critic in ("joint", "attention")
-    )
-    return 1 if as_a_team else sum(group.size for group in context.groups)
+    return options.share_weights and options.reward == "team" and options.critic in ("joint", "attention")
+
+
+def value_count(options: DdpgOptions, context: PolicyContext) -> int:
+    return 1 if _as_a_team(options) else sum(group.size for group in context.groups)
 
 
 def build_critic(options: DdpgOptions, context: LearnerContext) -> nn.Module:
@@ -51,7 +52,7 @@ def build_critic(options: DdpgOptions, context: LearnerContext) -> nn.Module:
     if not isinstance(options, JointOptions):
         return OwnCritic(options, context)
     if options.pooled_critic:
-        if options.hidden and options.share_weights and options.reward == "team":
+        if options.hidden and _as_a_team(options):
             return PooledCritic(options, context)
         context.warn(
             "The critic is not pooled: algo.pooled_critic needs algo.share_weights=true, algo.reward=team "
@@ -182,7 +183,7 @@ class AttentionCritic(nn.Module):
         super().__init__()
         groups, width = context.spec.groups, options.embedding
         self._groups, self._own = [group.name for group in groups], [group.name for group in context.groups]
-        self._as_a_team = options.share_weights and options.reward == "team"
+        self._as_a_team = _as_a_team(options)
         sets = range(1 if options.share_weights else sum(group.size for group in context.groups))
         self._critics = len(sets)
         encoders = [entity_encoder(options, group, sets) for group in groups]

@@ -6,7 +6,7 @@ from orchestrator import AlgoPlugin, NetworkPlugin, Trait, hookimpl, option
 
 @dataclass(frozen=True)
 class DdpgOptions:
-    critic: ClassVar[str] = "joint"
+    critic: ClassVar[str]
 
     hidden: list[int] = option([64, 64], "Widths of the hidden layers of actors and critics", min=1, max=8192)
     leak: float = option(0.0, "Slope of their ReLUs below zero, which keeps units from dying", min=0, max=1)
@@ -64,6 +64,8 @@ class DdpgOptions:
 
 @dataclass(frozen=True)
 class JointOptions(DdpgOptions):
+    critic = "joint"
+
     pooled_critic: bool = option(
         False, "With shared weights and the team's reward, the critic averages over each group's agents"
     )

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from orchestrator.sweeps.manifest import Job, Manifest, Trial
+from orchestrator.store.manifest import Job, Manifest, Trial
 
 MOST_SECONDS = 20
 TEMPLATE = Path(__file__).parent.parent / "tests" / "fixtures" / "format-1"

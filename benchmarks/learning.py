@@ -83,8 +83,8 @@ def train(case: Case, seed: int, folder: Path) -> tuple[float, float]:
 
 def episodes_of(case: Case, run: Path, random_team: str | None = None) -> dict:
     from orchestrator import PolicyContext
+    from orchestrator.api.inference import saved_play
     from orchestrator.blocks import RandomPolicy
-    from orchestrator.inference import saved_play
 
     with saved_play(run, "last", [f"eval.episodes={case.episodes}"]) as saved:
         if random_team:

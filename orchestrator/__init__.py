@@ -6,7 +6,8 @@ The names in `__all__`, with those of `orchestrator.blocks` and `orchestrator.te
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.compiling import kernel
+from orchestrator.base.compiling import kernel
+from orchestrator.base.errors import RunFailed, RunInterrupted, UserError
 from orchestrator.contracts.environment import Actions, EnvContext, Environment, Observation, Step, View
 from orchestrator.contracts.hooks import hookimpl
 from orchestrator.contracts.learner import (
@@ -31,23 +32,22 @@ from orchestrator.contracts.plugin import (
 )
 from orchestrator.contracts.spec import ActionSpace, EnvSpec, Group
 from orchestrator.contracts.workflow import RunResult, WorkflowContext
-from orchestrator.errors import RunFailed, RunInterrupted, UserError
-from orchestrator.sources import load_source
+from orchestrator.discovery.sources import load_source
 
 if TYPE_CHECKING:
-    from orchestrator.dispatch import run
-    from orchestrator.inference import load_policy
-    from orchestrator.pettingzoo_view import parallel_env
-    from orchestrator.registry import register
+    from orchestrator.api.dispatch import run
+    from orchestrator.api.inference import load_policy
+    from orchestrator.api.pettingzoo_view import parallel_env
+    from orchestrator.discovery.registry import register
     from orchestrator.report.runs import load_runs
 
 # Loaded on first use, so that a plugin's declaration and `--help` stay quick to import.
 _LAZY = {
-    "register": "orchestrator.registry",
-    "load_policy": "orchestrator.inference",
+    "register": "orchestrator.discovery.registry",
+    "load_policy": "orchestrator.api.inference",
     "load_runs": "orchestrator.report.runs",
-    "parallel_env": "orchestrator.pettingzoo_view",
-    "run": "orchestrator.dispatch",
+    "parallel_env": "orchestrator.api.pettingzoo_view",
+    "run": "orchestrator.api.dispatch",
 }
 
 __all__ = [

@@ -155,7 +155,7 @@ def our_channels():
 
 def ours(path, legacy):
     from orchestrator import EnvContext
-    from orchestrator_plugins.envs.unity.behaviours import Choice
+    from orchestrator_plugins.envs.unity.behaviours import PlayerAction
     from orchestrator_plugins.envs.unity.options import EngineOptions, UnityOptions
     from orchestrator_plugins.envs.unity.player import Player
     from orchestrator_plugins.envs.unity.side_channels import News
@@ -193,7 +193,7 @@ def ours(path, legacy):
             player.act(choices) if step else player.reset()
             batch = player.receive()
             choices = [
-                Choice(*action(step, own.id, own.behaviour.branches, own.behaviour.continuous))
+                PlayerAction(*action(step, own.id, own.behaviour.branches, own.behaviour.continuous))
                 for own in batch.decisions
             ]
             endings = by_label(batch.endings, lambda report: {"interrupted": report.truncated})

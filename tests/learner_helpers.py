@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from orchestrator.config.composition import compose_run
-from orchestrator.training.assembly import build_env, build_learners
+from orchestrator.play.assembly import build_env, build_learners
 from orchestrator.training.interaction import Interaction
 
 NO_UPDATES = "algo.warmup=1000000"

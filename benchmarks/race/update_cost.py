@@ -11,9 +11,9 @@ from statistics import median
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from orchestrator.base.machine import keep_freed_memory
 from orchestrator.config.composition import compose_run
-from orchestrator.machine import keep_freed_memory
-from orchestrator.training.assembly import build_env, build_learners
+from orchestrator.play.assembly import build_env, build_learners
 from orchestrator.training.interaction import Interaction
 
 MOST_TIMES = 1.4

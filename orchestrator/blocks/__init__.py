@@ -19,8 +19,8 @@ from orchestrator.blocks.recurrent import StackedGRU
 from orchestrator.blocks.replay import Replay
 from orchestrator.blocks.sorting import EntitySorter
 from orchestrator.blocks.transition_replay import TransitionBatch, TransitionReplay
-from orchestrator.random_policy import RandomPolicy
-from orchestrator.saved_policy import SavedPolicy
+from orchestrator.play.random_policy import RandomPolicy
+from orchestrator.play.saved_policy import SavedPolicy
 
 __all__ = [
     "ActionCodec",

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from orchestrator.base.errors import UserError, describe
 from orchestrator.config.schema import Choice
 from orchestrator.contracts.plugin import NetworkPlugin
 from orchestrator.contracts.spec import Group
-from orchestrator.errors import UserError, describe
-from orchestrator.registry import load_factory
+from orchestrator.discovery.registry import load_factory
 
 
 class PluggedNetwork(nn.Module):

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from orchestrator.base.compiling import kernel
+from orchestrator.base.errors import UserError
 from orchestrator.blocks.batches import ObservationBatch
-from orchestrator.compiling import kernel
 from orchestrator.contracts.spec import Array, Group
-from orchestrator.errors import UserError
 
 _ADDED = 3  # a distance and a direction
 

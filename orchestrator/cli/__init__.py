@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 from importlib import import_module
 
+from orchestrator.base.errors import RunFailed, RunInterrupted, UserError, suggest
+from orchestrator.base.streams import SafeStream
+from orchestrator.base.text import redact
 from orchestrator.cli.verbs import VERBS
-from orchestrator.errors import RunFailed, RunInterrupted, UserError, suggest
-from orchestrator.streams import SafeStream
-from orchestrator.text import redact
 
 _SIGNAL_STATUS = 128  # as shells report a process that a signal ended
 

@@ -5,13 +5,13 @@ import re
 import sys
 from pathlib import Path
 
+from orchestrator.base.errors import UserError
+from orchestrator.base.streams import SafeStream
+from orchestrator.base.text import short_path
 from orchestrator.cli.verbs import Parser, require_at_least, show
 from orchestrator.competition.entrants import read_entrants
-from orchestrator.errors import UserError
-from orchestrator.launch import new_path
 from orchestrator.report import folder
-from orchestrator.streams import SafeStream
-from orchestrator.text import short_path
+from orchestrator.training.launch import new_path
 
 
 def main(arguments: list[str], started: float) -> None:

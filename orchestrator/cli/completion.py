@@ -4,9 +4,9 @@ import os
 import shlex
 from contextlib import suppress
 
+from orchestrator.base.errors import UserError
 from orchestrator.cli.help import choices, option_sections
 from orchestrator.cli.verbs import VERBS
-from orchestrator.errors import UserError
 
 # Bash breaks words at "=", so what stands before the last one is cut from each candidate.
 _BASH = r"""_orchestrator() {

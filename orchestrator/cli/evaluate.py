@@ -5,13 +5,13 @@ import math
 
 import numpy as np
 
+from orchestrator.base.text import byte_size, short_path
 from orchestrator.cli.help import table
 from orchestrator.cli.verbs import Parser, require_at_least, show
 from orchestrator.config.schema import EvalSettings
 from orchestrator.contracts.spec import Array
-from orchestrator.pictures.files import named_file
+from orchestrator.pictures.output_files import named_file
 from orchestrator.store.run_dir import RunDir
-from orchestrator.text import byte_size, short_path
 
 
 def main(arguments: list[str], started: float) -> None:
@@ -31,8 +31,8 @@ def main(arguments: list[str], started: float) -> None:
     if given.episodes:
         overrides.append(f"eval.episodes={given.episodes}")
 
-    from orchestrator.inference import evaluate_run  # imports torch, which mistakes need not wait for
-    from orchestrator.training.evaluation import summarise
+    from orchestrator.api.inference import evaluate_run  # imports torch, which mistakes need not wait for
+    from orchestrator.play.evaluation import summarise
 
     step, episodes = evaluate_run(given.run, given.checkpoint, overrides, given.seed, record)
     metrics, count = summarise(episodes), len(episodes["length"])

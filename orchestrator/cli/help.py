@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import MISSING, fields, is_dataclass
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
+from orchestrator.base.errors import UserError
+from orchestrator.base.text import redact
 from orchestrator.cli.verbs import VERBS
 from orchestrator.config.checking import default_of
 from orchestrator.config.composition import compose_run
@@ -13,10 +15,8 @@ from orchestrator.config.overrides import GROUPS
 from orchestrator.config.schema import Settings
 from orchestrator.config.tuning import preset_names
 from orchestrator.contracts.plugin import NetworkPlugin, Plugin, WorkflowPlugin
-from orchestrator.errors import UserError
-from orchestrator.registry import choosing_key, registry
+from orchestrator.discovery.registry import choosing_key, registry
 from orchestrator.sweeps.request import SweepSettings, read_request, shipped_sweeps
-from orchestrator.text import redact
 
 
 def help_text(overrides: Sequence[str]) -> str:

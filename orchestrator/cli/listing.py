@@ -3,14 +3,14 @@
 import json
 from typing import Any
 
+from orchestrator.base.errors import UserError
 from orchestrator.cli.help import table
 from orchestrator.cli.verbs import Parser, show
-from orchestrator.compatibility import misfit
 from orchestrator.config.layers import load_plugin_files
 from orchestrator.config.tuning import preset_names
 from orchestrator.contracts.plugin import AlgoPlugin, EnvPlugin
-from orchestrator.errors import UserError
-from orchestrator.registry import choosing_key, registry
+from orchestrator.discovery.compatibility import misfit
+from orchestrator.discovery.registry import choosing_key, registry
 from orchestrator.store.provenance import DISTRIBUTION
 
 _KINDS = {

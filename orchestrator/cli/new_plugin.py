@@ -1,8 +1,8 @@
 """`orchestrator new-plugin env|algo|logger NAME`"""
 
+from orchestrator.base.text import command
 from orchestrator.cli.verbs import Parser, show
 from orchestrator.scaffold import EXAMPLES, write_package
-from orchestrator.text import command
 
 
 def main(arguments: list[str], started: float) -> None:

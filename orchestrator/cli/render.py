@@ -6,16 +6,16 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
+from orchestrator.base.errors import UserError
+from orchestrator.base.text import byte_size, file_name, short_path
 from orchestrator.cli.verbs import Parser, require_at_least, show
 from orchestrator.config.schema import MAX_FPS, MIN_FPS, RenderSettings
-from orchestrator.errors import UserError
-from orchestrator.pictures.attention import AttentionCamera
+from orchestrator.pictures.attention_lines import AttentionCamera
 from orchestrator.pictures.camera import Camera
-from orchestrator.pictures.files import claim_free_name, draft_of, named_file
-from orchestrator.pictures.replay import Recording
+from orchestrator.pictures.output_files import claim_free_name, draft_of, named_file
+from orchestrator.pictures.playback import Recording
 from orchestrator.pictures.screens import Screen, Window, WindowClosed, video
 from orchestrator.store.run_dir import RunDir
-from orchestrator.text import byte_size, file_name, short_path
 
 Film = Callable[[Screen], str]
 """Plays on a screen, and says what it played."""
@@ -74,7 +74,7 @@ def _played(given: argparse.Namespace, filmed: list[AttentionCamera]) -> Film:
     RunDir.open(given.run)
 
     def film(screen: Screen) -> str:
-        from orchestrator.inference import saved_play  # imports torch, which mistakes need not wait for
+        from orchestrator.api.inference import saved_play  # imports torch, which mistakes need not wait for
 
         overrides = [*given.overrides, f"eval.episodes={given.episodes}", "eval.worlds=1"]
         with saved_play(given.run, given.checkpoint or "last", overrides, render=True) as saved:

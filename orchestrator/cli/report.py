@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from orchestrator.base.errors import UserError
 from orchestrator.cli.verbs import Parser, show
-from orchestrator.errors import UserError
 
 _LEAST_INCHES, _MOST_INCHES = 2, 12
 
@@ -31,11 +31,13 @@ def main(arguments: list[str], started: float) -> None:
             raise UserError(f"{word} is not a folder. To choose runs by a setting, use --filter {word}")
     size = _size(given.size)
 
-    from orchestrator.report.comparison import Options
+    from orchestrator.report.comparison import ReportOptions
     from orchestrator.report.writing import write_report
 
     group_by = [key.strip() for keys in given.group_by for key in keys.split(",")]
-    options = Options(given.metric, given.mode, given.filter, group_by, dict(given.label), given.smooth, size)
+    options = ReportOptions(
+        given.metric, given.mode, given.filter, group_by, dict(given.label), given.smooth, size
+    )
     out = Path(given.out) if given.out else Path(given.dirs[0], "report")
     show(write_report(given.dirs, out.expanduser().absolute(), options))
 

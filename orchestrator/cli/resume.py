@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from orchestrator.api.dispatch import resume
 from orchestrator.cli.verbs import Parser
-from orchestrator.dispatch import resume
 
 
 def main(arguments: list[str], started: float) -> None:

@@ -4,13 +4,14 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
+from orchestrator.base.errors import UserError
+from orchestrator.base.file_names import RECORD
+from orchestrator.base.text import command
 from orchestrator.cli.verbs import Parser, show
-from orchestrator.errors import UserError
 from orchestrator.store.locks import is_locked
-from orchestrator.store.run_dir import RECORD, RunDir
-from orchestrator.sweeps.manifest import Manifest
+from orchestrator.store.manifest import Manifest
+from orchestrator.store.run_dir import RunDir
 from orchestrator.sweeps.table import DEFAULT_METRIC, failure_lines, row_of, sweep_rows, table_text
-from orchestrator.text import command
 
 
 def main(arguments: list[str], started: float) -> None:

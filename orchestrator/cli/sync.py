@@ -6,19 +6,20 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from orchestrator.base.errors import UserError, describe
+from orchestrator.base.file_names import ARTIFACT_STORES
+from orchestrator.base.streams import SafeStream
+from orchestrator.base.text import short_path
 from orchestrator.cli.verbs import Parser, show
 from orchestrator.config.layers import CHOSEN_LOGGERS, Layer, command_line_layer, interpolate, lay
 from orchestrator.config.schema import Choice
 from orchestrator.contracts.logger import RunInfo
 from orchestrator.contracts.plugin import LoggerPlugin
-from orchestrator.errors import UserError, describe
-from orchestrator.registry import load_factory
+from orchestrator.discovery.registry import load_factory
 from orchestrator.store.locks import locked
 from orchestrator.store.metrics import read_metrics
-from orchestrator.store.run_dir import ARTIFACT_STORES, RunDir
-from orchestrator.streams import SafeStream
-from orchestrator.text import short_path
-from orchestrator.training.logger_secrets import unmasked_options, without_secrets
+from orchestrator.store.run_dir import RunDir
+from orchestrator.tracking.logger_secrets import unmasked_options, without_secrets
 
 # After this many failures in a row the tracker is taken to be down, as each try may wait for a timeout.
 _MOST_FAILURES = 3

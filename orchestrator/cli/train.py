@@ -6,14 +6,14 @@ from typing import Any
 
 import yaml
 
+from orchestrator.api.dispatch import start
+from orchestrator.base.text import redact
 from orchestrator.cli import completion
 from orchestrator.cli.help import help_text
 from orchestrator.cli.verbs import Parser, show
 from orchestrator.config.composition import compose_run
-from orchestrator.dispatch import start
 from orchestrator.store.provenance import DISTRIBUTION
 from orchestrator.sweeps.request import SweepSettings, as_overrides, is_sweep, read_request
-from orchestrator.text import redact
 
 
 def main(arguments: list[str], started: float) -> None:

@@ -5,8 +5,8 @@ import sys
 from dataclasses import dataclass
 from typing import NoReturn
 
-from orchestrator.errors import UserError, suggest
-from orchestrator.streams import SafeStream
+from orchestrator.base.errors import UserError, suggest
+from orchestrator.base.streams import SafeStream
 
 
 @dataclass(frozen=True)

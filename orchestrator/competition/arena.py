@@ -4,21 +4,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 
+from orchestrator.base.errors import UserError
+from orchestrator.base.machine import require_device
 from orchestrator.competition.entrants import Entrant
 from orchestrator.config.amendment import amend_for_play
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.environment import Environment
 from orchestrator.contracts.learner import Policy, PolicyContext
-from orchestrator.errors import UserError
-from orchestrator.machine import require_device
-from orchestrator.random_policy import RandomPolicy
+from orchestrator.play.assembly import build_env
+from orchestrator.play.episodes import Episodes
+from orchestrator.play.evaluation import evaluation_seed, play
+from orchestrator.play.random_policy import RandomPolicy
+from orchestrator.play.randomness import torch_threads
+from orchestrator.play.saved_policy import SavedPolicy
 from orchestrator.report.grouping import spelled
-from orchestrator.saved_policy import SavedPolicy
-from orchestrator.stored_plugins import explaining_missing_plugins
-from orchestrator.training.assembly import build_env
-from orchestrator.training.episodes import Episodes
-from orchestrator.training.evaluation import evaluation_seed, play
-from orchestrator.training.randomness import torch_threads
+from orchestrator.store.stored_plugins import explaining_missing_plugins
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.errors import UserError
+from orchestrator.base.errors import UserError
+from orchestrator.base.text import short_path
+from orchestrator.store.manifest import Manifest
 from orchestrator.store.run_dir import RunDir
-from orchestrator.sweeps.manifest import Manifest
-from orchestrator.text import short_path
 
 RANDOM = "random"
 MAX_ENTRANTS = 200

@@ -6,23 +6,23 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
-from orchestrator.competition.tournament import ALONE, Outcome, Role
+from orchestrator.base.text import file_name
+from orchestrator.competition.tournament import ALONE, Role, Standings
 from orchestrator.report import formats, statistics
 from orchestrator.report.canvas import finish, plain, style
 from orchestrator.report.tables import Cell, Table
-from orchestrator.text import file_name
 
 _MOST_LABELLED = 16  # a larger heat map has no room for numbers
 _CELL_INCHES, _LABEL_INCHES, _MOST_INCHES = 0.6, 1.6, 12.0
 
 
-def as_text(outcome: Outcome) -> str:
+def as_text(outcome: Standings) -> str:
     sizes = " against ".join(f"{count} x {team}" for team, count in outcome.sizes.items())
     heading = f"{outcome.env['name']}, {sizes}: {outcome.rules.episodes:,} episodes a match"
     return "\n\n".join([formats.printable(heading), *map(formats.as_text, _tables(outcome))])
 
 
-def as_files(outcome: Outcome) -> dict[str, bytes]:
+def as_files(outcome: Standings) -> dict[str, bytes]:
     files = {"results.json": json.dumps(outcome.to_json(), indent=1).encode()}
     for table in _tables(outcome):
         files[f"{table.name}.csv"] = formats.as_csv(table).encode()
@@ -32,7 +32,7 @@ def as_files(outcome: Outcome) -> dict[str, bytes]:
     return files | {"heat-map.png": picture.png, "heat-map.pdf": picture.pdf}
 
 
-def _tables(outcome: Outcome) -> Iterator[Table]:
+def _tables(outcome: Standings) -> Iterator[Table]:
     for role in outcome.roles:
         yield _returns(role)
         if outcome.stats:
@@ -57,7 +57,7 @@ def _returns(role: Role) -> Table:
     return Table(f"returns-{file_name(role.team)}", f"As {role.team}: return per agent", header, rows)
 
 
-def _stats(role: Role, outcome: Outcome) -> Table:
+def _stats(role: Role, outcome: Standings) -> Table:
     rows: list[list[Cell]] = []
     for name in role.returns:
         values = [role.over_opponents(name, stat) for stat in outcome.stats]
@@ -67,7 +67,7 @@ def _stats(role: Role, outcome: Outcome) -> Table:
     )
 
 
-def _heat_map(outcome: Outcome) -> Figure:
+def _heat_map(outcome: Standings) -> Figure:
     names, matches = list(outcome.ranking), outcome.roles[0].matches
     opponents = list(dict.fromkeys(opponent for name in names for opponent in matches[name]))
     opponents = names if set(opponents) == set(names) else opponents

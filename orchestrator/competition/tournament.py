@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator.base.errors import UserError, suggest
+from orchestrator.base.text import redact
 from orchestrator.competition.arena import Arena, open_arena
 from orchestrator.competition.entrants import Entrant
 from orchestrator.contracts.spec import Array
-from orchestrator.errors import UserError, suggest
+from orchestrator.play.episodes import Episodes
 from orchestrator.report import statistics
 from orchestrator.report.statistics import Estimate
-from orchestrator.text import redact
-from orchestrator.training.episodes import Episodes
 
 MAX_EPISODES = 100_000
 ALONE = ""
@@ -75,7 +75,7 @@ class Role:
 
 
 @dataclass
-class Outcome:
+class Standings:
     env: Mapping[str, Any]
     sizes: Mapping[str, int]
     """Each team's number of agents."""
@@ -121,7 +121,7 @@ def compete(
     rules: Rules,
     stop: Callable[[], bool] = lambda: False,
     on_match: Callable[[int, int], None] = lambda done, total: None,
-) -> Outcome:
+) -> Standings:
     """Without baselines, every competitor meets every competitor, itself included."""
     if not 2 <= rules.episodes <= MAX_EPISODES:
         raise UserError(f"A match takes 2 to {MAX_EPISODES:,} episodes, not {rules.episodes:,}.")
@@ -152,7 +152,7 @@ def compete(
         matches.setdefault(role, {}).setdefault(name, {})[opponent] = played[line_up]
     sizes = {team: sum(group.size for group in groups) for team, groups in spec.teams.items()}
     roles = [Role(team, own) for team, own in matches.items()]
-    return Outcome(arena.config.env.to_dict(), sizes, list(spec.stats), rules, roles)
+    return Standings(arena.config.env.to_dict(), sizes, list(spec.stats), rules, roles)
 
 
 def _pairs(arena: Arena, competitors: list[str], baselines: list[str], paired: bool) -> list[tuple[str, str]]:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import fields
 
+from orchestrator.base.errors import UserError
 from orchestrator.config.layers import CHOSEN_LOGGERS, Layer, command_line_layer, interpolate, lay
 from orchestrator.config.schema import BUDGETS, Choice, RunConfig
 from orchestrator.contracts.plugin import EnvPlugin
-from orchestrator.errors import UserError
-from orchestrator.registry import registry
+from orchestrator.discovery.registry import registry
 
 # What may change on resume; None stands for a whole section or a plain value.
 _RESUME_KEYS: dict[str, tuple[str, ...] | None] = {

@@ -6,9 +6,9 @@ from dataclasses import MISSING, Field, fields, is_dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from orchestrator.errors import UserError, suggest
-from orchestrator.registry import registry
-from orchestrator.sources import anchored
+from orchestrator.base.errors import UserError, suggest
+from orchestrator.discovery.registry import registry
+from orchestrator.discovery.sources import anchored
 
 T = TypeVar("T")
 

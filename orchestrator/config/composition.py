@@ -5,8 +5,8 @@ from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
 from functools import reduce
 from pathlib import Path
 
+from orchestrator.base.errors import UserError
 from orchestrator.config.checking import build, default_of
-from orchestrator.config.files import merge, nest, read_yaml
 from orchestrator.config.layers import (
     CHOSEN_LOGGERS,
     Layer,
@@ -18,9 +18,9 @@ from orchestrator.config.layers import (
 )
 from orchestrator.config.schema import RunConfig, Settings
 from orchestrator.config.tuning import Entry, find_entry
+from orchestrator.config.yaml_files import merge, nest, read_yaml
 from orchestrator.contracts.plugin import AlgoPlugin, EnvPlugin, Plugin
-from orchestrator.errors import UserError
-from orchestrator.registry import CONF_DIR, registry
+from orchestrator.discovery.registry import CONF_DIR, registry
 
 
 @dataclass

@@ -7,12 +7,12 @@ from typing import Any, cast
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from orchestrator.config.files import merge, nest, read_yaml
+from orchestrator.base.errors import UserError
+from orchestrator.base.file_names import CONFIG, RECORD
 from orchestrator.config.overrides import CHOSEN, read_overrides
 from orchestrator.config.schema import BUDGETS, PLUGIN_SECTIONS
-from orchestrator.errors import UserError
-from orchestrator.registry import registry
-from orchestrator.store.run_dir import CONFIG, RECORD
+from orchestrator.config.yaml_files import merge, nest, read_yaml
+from orchestrator.discovery.registry import registry
 
 Layer = dict[str, Any]
 

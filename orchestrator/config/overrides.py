@@ -17,10 +17,10 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from orchestrator.base.errors import UserError
 from orchestrator.config.schema import Settings
 from orchestrator.contracts.plugin import AlgoPlugin, EnvPlugin, LoggerPlugin, Plugin, WorkflowPlugin
-from orchestrator.errors import UserError
-from orchestrator.registry import CONF_DIR, registry
+from orchestrator.discovery.registry import CONF_DIR, registry
 
 GROUPS: dict[str, type[Plugin]] = {kind.kind: kind for kind in (EnvPlugin, AlgoPlugin, LoggerPlugin)}
 CHOSEN = "_chosen_"

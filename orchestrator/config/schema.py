@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Generic, Literal, Self, TypeVar
 
+from orchestrator.base.errors import UserError, suggest
 from orchestrator.config.checking import build
 from orchestrator.contracts.options import option
 from orchestrator.contracts.plugin import AlgoPlugin, EnvPlugin, LoggerPlugin, Plugin
-from orchestrator.errors import UserError, suggest
-from orchestrator.registry import registry
+from orchestrator.discovery.registry import registry
 
 P = TypeVar("P", bound=Plugin)
 

@@ -5,10 +5,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from orchestrator.base.errors import UserError, suggest
 from orchestrator.config.checking import build
-from orchestrator.config.files import read_yaml
-from orchestrator.errors import UserError, suggest
-from orchestrator.registry import registry
+from orchestrator.config.yaml_files import read_yaml
+from orchestrator.discovery.registry import registry
 
 
 @dataclass(frozen=True)

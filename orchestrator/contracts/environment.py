@@ -12,8 +12,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from orchestrator.base.errors import UserError, print_warning
 from orchestrator.contracts.spec import Array, EnvSpec, Reduction
-from orchestrator.errors import UserError, print_warning
 
 
 @dataclass(slots=True)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from orchestrator.base.errors import UserError, print_warning
 from orchestrator.contracts.environment import Actions, Observation, View
 from orchestrator.contracts.spec import Array, EnvSpec, Group
-from orchestrator.errors import UserError, print_warning
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from orchestrator.base.errors import UserError
 from orchestrator.contracts.environment import Actions, Environment, Step, View
 from orchestrator.contracts.spec import Array
-from orchestrator.errors import UserError
 from orchestrator.pictures.screens import Screen
 
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from PIL import GifImagePlugin, Image
 
+from orchestrator.base.errors import UserError
 from orchestrator.contracts.spec import Array
-from orchestrator.errors import UserError
 
 _UNCHANGED = 255  # the palette index of a GIF's transparent pixels
 _KEEP_LAST_FRAME = 1  # a GIF's disposal method

@@ -8,8 +8,8 @@ from itertools import combinations
 
 import numpy as np
 
+from orchestrator.base.errors import UserError, suggest
 from orchestrator.contracts.spec import Array
-from orchestrator.errors import UserError, suggest
 from orchestrator.report import grouping, statistics
 from orchestrator.report.runs import Run, Sweep
 from orchestrator.report.statistics import Estimate
@@ -18,7 +18,7 @@ MOST_FOR_ALL_PAIRS = 5
 
 
 @dataclass(frozen=True)
-class Options:
+class ReportOptions:
     metric: str | None = None
     mode: str | None = None
     filters: Sequence[str] = ()
@@ -29,7 +29,7 @@ class Options:
 
 
 @dataclass
-class Group:
+class RunGroup:
     """The seeds of one setting on one task."""
 
     label: str
@@ -58,7 +58,7 @@ class Panel:
     metric_label: str
     sign: int
     """1 if more is better, -1 if less is, and 0 for one of several opposing teams."""
-    groups: list[Group]
+    groups: list[RunGroup]
 
 
 @dataclass
@@ -87,7 +87,7 @@ class Comparison:
         return list({run.family.path: run.family for run in self.runs if run.family}.values())
 
 
-def compare(runs: Sequence[Run], options: Options) -> Comparison:
+def compare(runs: Sequence[Run], options: ReportOptions) -> Comparison:
     runs = grouping.filtered(runs, options.filters)
     readable = [run for run in runs if run.status != "damaged"]
     if not readable:
@@ -108,7 +108,7 @@ def compare(runs: Sequence[Run], options: Options) -> Comparison:
     for task in sorted(tasks, key=natural):
         members = grouping.split(tasks[task], lambda run: names[run][1])
         for metric, sign in _metrics(tasks[task], options).items():
-            groups = [Group(label, metric, members[label]) for label in sorted(members, key=natural)]
+            groups = [RunGroup(label, metric, members[label]) for label in sorted(members, key=natural)]
             groups.sort(key=lambda group: -sign * group.scores.mean() if group.counted else np.inf)
             groups.sort(key=lambda group: group.is_trial)
             panels.append(Panel(task, metric, options.labels.get(metric, metric), sign, groups))
@@ -155,7 +155,7 @@ def _repeats(runs: Sequence[Run], names: Mapping[Run, tuple[str, str]]) -> dict[
     return {run: same[-1] for same in alike.values() for run in same[:-1]}
 
 
-def _metrics(runs: Sequence[Run], options: Options) -> dict[str, int]:
+def _metrics(runs: Sequence[Run], options: ReportOptions) -> dict[str, int]:
     """The metrics to show for a task, each with its sign."""
     modes: dict[str, str] = {}
     for run in runs:

@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 
 from orchestrator.report.canvas import COLOURS, GREY, add_legend, plain
 from orchestrator.report.lineage import Member, line_of, members
-from orchestrator.sweeps.manifest import Manifest
+from orchestrator.store.manifest import Manifest
 
 _COLUMN_INCHES, _ROW_INCHES, _MOST_INCHES = 1.9, 0.45, 30.0
 _HALF_BOX = 0.27  # of a column

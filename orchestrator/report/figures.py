@@ -13,7 +13,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from orchestrator.contracts.spec import Array
 from orchestrator.report import statistics
 from orchestrator.report.canvas import COLOURS, GREY, MARKERS, Picture, add_legend, finish, grid, plain, style
-from orchestrator.report.comparison import Aggregate, Comparison, Group, Options, Panel, natural
+from orchestrator.report.comparison import Aggregate, Comparison, Panel, ReportOptions, RunGroup, natural
 from orchestrator.report.family_figure import family_figure
 from orchestrator.report.search_figure import search_figure
 from orchestrator.report.statistics import Band, Estimate
@@ -22,13 +22,13 @@ MOST_PANELS, MOST_ROWS, MOST_TRIALS, MOST_POINTS = 12, 32, 4, 500
 _ROW_INCHES = 0.2
 
 
-def draw(comparison: Comparison, options: Options) -> list[Picture]:
+def draw(comparison: Comparison, options: ReportOptions) -> list[Picture]:
     with style():
         return [finish(name, figure) for name, figure in _Painter(comparison, options).figures()]
 
 
 class _Painter:
-    def __init__(self, comparison: Comparison, options: Options) -> None:
+    def __init__(self, comparison: Comparison, options: ReportOptions) -> None:
         self._comparison, self._size, self._smooth = comparison, options.size, options.smooth
         self._slots = {label: slot for slot, label in enumerate(_highlighted(comparison))}
 
@@ -57,7 +57,7 @@ class _Painter:
     def _colour(self, label: str, otherwise: str = GREY) -> str:
         return COLOURS[self._slots[label]] if label in self._slots else otherwise
 
-    def _curves_of(self, group: Group, over: str) -> list[tuple[Array, Array]]:
+    def _curves_of(self, group: RunGroup, over: str) -> list[tuple[Array, Array]]:
         runs = group.counted or [run for run in group.runs if group.metric in run.columns]
         series = [run.series(group.metric, over) for run in runs]
         return [(x, statistics.smoothed(y, self._smooth)) for x, y in series]

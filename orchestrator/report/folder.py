@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from orchestrator.errors import UserError
+from orchestrator.base.errors import UserError
 from orchestrator.store.atomic import replacing, write_text
 
 _INDEX = ".report-files"

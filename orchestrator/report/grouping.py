@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from orchestrator.errors import UserError, suggest
+from orchestrator.base.errors import UserError, suggest
+from orchestrator.base.text import short_path
 from orchestrator.report.runs import Run
-from orchestrator.text import short_path
 
 K = TypeVar("K", bound=Hashable)
 

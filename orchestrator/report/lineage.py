@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from orchestrator.sweeps.manifest import Manifest
+from orchestrator.store.manifest import Manifest
 
 
 @dataclass(frozen=True)

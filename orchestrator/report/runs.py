@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 import yaml
 
+from orchestrator.base.errors import UserError, describe
+from orchestrator.base.file_names import ARTIFACT_STORES, CONFIG, MANIFEST, RECORD
+from orchestrator.base.text import short_path
 from orchestrator.contracts.spec import Array
-from orchestrator.errors import UserError, describe
+from orchestrator.store.manifest import Job, Manifest
 from orchestrator.store.metrics import read_metrics
-from orchestrator.store.run_dir import ARTIFACT_STORES, CONFIG, MANIFEST, RECORD, RunDir
-from orchestrator.sweeps.manifest import Job, Manifest
-from orchestrator.sweeps.states import status_of
-from orchestrator.text import short_path
+from orchestrator.store.run_dir import RunDir
+from orchestrator.store.states import status_of
 
 # Ten times as fast as the Python one, which would take most of a large report's time.
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

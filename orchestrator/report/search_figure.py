@@ -13,7 +13,7 @@ from orchestrator.report.comparison import natural
 from orchestrator.report.grouping import spelled
 from orchestrator.report.runs import Sweep
 from orchestrator.report.tables import is_number, parameters_of
-from orchestrator.sweeps.manifest import Trial
+from orchestrator.store.manifest import Trial
 
 _LOG_RATIO = 30
 # Marker, colour and size.

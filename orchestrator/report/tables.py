@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.report import grouping, lineage, statistics
-from orchestrator.report.comparison import Comparison, Group
+from orchestrator.report.comparison import Comparison, RunGroup
 from orchestrator.report.runs import Sweep
 from orchestrator.report.statistics import Estimate
 
@@ -60,7 +60,7 @@ def _final_scores(comparison: Comparison) -> Table:
     return Table("scores", "Final scores", header, rows)
 
 
-def _outcome(group: Group) -> list[Cell]:
+def _outcome(group: RunGroup) -> list[Cell]:
     states = Counter(run.status for run in group.runs if run not in group.counted)
     rest = ", ".join(f"{n} {'without the metric' if s == 'finished' else s}" for s, n in states.items())
     if not group.counted:

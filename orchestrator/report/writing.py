@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.base.text import short_path
 from orchestrator.report import folder, formats, marl_eval
-from orchestrator.report.comparison import Options, compare
+from orchestrator.report.comparison import ReportOptions, compare
 from orchestrator.report.runs import find_runs
 from orchestrator.report.tables import Table, make_tables
-from orchestrator.text import short_path
 
 PAGE = "index.html"
 _MOST_PRINTED_ROWS = 40
 
 
-def write_report(paths: Sequence[str], out: Path, options: Options) -> str:
+def write_report(paths: Sequence[str], out: Path, options: ReportOptions) -> str:
     """Writes the files into `out`, and returns the text to print."""
     comparison = compare(find_runs(paths), options)
     folder.require_usable(out)

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from string import Template
 
-from orchestrator.errors import UserError
-from orchestrator.registry import registry
+from orchestrator.base.errors import UserError
+from orchestrator.discovery.registry import registry
 
 TEMPLATES = Path(__file__).parent / "templates"
 MAX_NAME_LENGTH = 40

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from orchestrator.base.errors import UserError
 from orchestrator.contracts.learner import Tree
-from orchestrator.errors import UserError
 from orchestrator.store.trees import DamagedFile, load_tree, save_tree
 
 _NUMBERED = re.compile(r"(state|replay|policy)-(\d+)\.safetensors")

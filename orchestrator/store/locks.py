@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from orchestrator.errors import UserError
+from orchestrator.base.errors import UserError
 
 LOCK = ".lock"
 

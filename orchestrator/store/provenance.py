@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from orchestrator.config.schema import RunConfig
-from orchestrator.registry import registry
+from orchestrator.discovery.registry import registry
 
 DISTRIBUTION = "marl-orchestrator"
 

@@ -10,19 +10,15 @@ from typing import Any, Self
 
 import yaml
 
+from orchestrator.base.errors import UserError
+from orchestrator.base.file_names import CONFIG, MANIFEST, RECORD
+from orchestrator.base.text import command, redact
 from orchestrator.contracts.spec import EnvSpec
-from orchestrator.errors import UserError
 from orchestrator.store.atomic import PARTIAL, write_text
 from orchestrator.store.checkpoints import Checkpoints
 from orchestrator.store.locks import LOCK, is_locked, locked
-from orchestrator.text import command, redact
 
 FORMAT = 1
-CONFIG = "config.yaml"
-RECORD = "run.json"
-MANIFEST = "sweep.json"
-# MLflow keeps copies of policies there, which look like runs.
-ARTIFACT_STORES = ("mlruns", "mlartifacts")
 _SPEC = "spec.json"
 # config.yaml makes a folder a run. A process killed before it wrote that leaves no more than these.
 _BEFORE_A_RUN = {LOCK, "plugins", RECORD, RECORD + PARTIAL, CONFIG + PARTIAL, MANIFEST + PARTIAL}

@@ -4,15 +4,15 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from orchestrator.errors import Stopped, UserError
+from orchestrator.base.errors import Stopped, UserError
+from orchestrator.base.signals import StopRequest
+from orchestrator.base.text import redact
 from orchestrator.store.atomic import write_text
+from orchestrator.store.manifest import Job
+from orchestrator.store.states import is_complete
 from orchestrator.sweeps.launcher import Ended, Launcher, Task
-from orchestrator.sweeps.manifest import Job
 from orchestrator.sweeps.plan import Plan
-from orchestrator.sweeps.states import is_complete
 from orchestrator.sweeps.table import LiveTable
-from orchestrator.text import redact
-from orchestrator.training.signals import StopRequest
 
 _TICK_SECONDS = 0.1
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any
 
+from orchestrator.base.errors import UserError
+from orchestrator.base.text import file_name, redact
 from orchestrator.config.composition import compose_run
 from orchestrator.config.overrides import parse
-from orchestrator.errors import UserError
-from orchestrator.sweeps.manifest import Job, Manifest
+from orchestrator.store.manifest import Job, Manifest
 from orchestrator.sweeps.request import MAX_JOBS, Range, Request, as_overrides, as_typed
-from orchestrator.text import file_name, redact
 
 
 def require_job_count(count: int) -> None:

@@ -7,29 +7,29 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from orchestrator.base.errors import RunFailed, RunInterrupted, UserError, describe
+from orchestrator.base.machine import cpu_allowance, free_memory, visible_gpus
+from orchestrator.base.signals import stop_on_signals
+from orchestrator.base.text import command, redact, short_path
 from orchestrator.config.amendment import amend_for_resume
 from orchestrator.config.checking import build
 from orchestrator.config.composition import compose_run
 from orchestrator.config.schema import BUDGETS, RunConfig, Settings
 from orchestrator.contracts.workflow import RunResult
-from orchestrator.errors import RunFailed, RunInterrupted, UserError, describe
-from orchestrator.launch import new_path
-from orchestrator.machine import cpu_allowance, free_memory, visible_gpus
-from orchestrator.registry import registry
+from orchestrator.discovery.registry import registry
 from orchestrator.store.atomic import write_text
 from orchestrator.store.locks import locked
+from orchestrator.store.manifest import Manifest
 from orchestrator.store.run_dir import RunDir
 from orchestrator.sweeps.coordinator import Coordinator
 from orchestrator.sweeps.grid import add_seeds, grid_jobs, plain_value, require_job_count
 from orchestrator.sweeps.launcher import Launcher
 from orchestrator.sweeps.local import LocalLauncher
-from orchestrator.sweeps.manifest import Manifest
 from orchestrator.sweeps.plan import Plan
 from orchestrator.sweeps.request import Request, SweepSettings, as_overrides, read_request
 from orchestrator.sweeps.table import LiveTable, failure_lines, sweep_rows, table_text
 from orchestrator.sweeps.workflow import Stages
-from orchestrator.text import command, redact, short_path
-from orchestrator.training.signals import stop_on_signals
+from orchestrator.training.launch import new_path
 
 if TYPE_CHECKING:
     from orchestrator.sweeps.preflight import Needs

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from orchestrator.config.checking import build
+from orchestrator.store.manifest import Job, Manifest
 from orchestrator.store.run_dir import RunDir
-from orchestrator.sweeps.manifest import Job, Manifest
 from orchestrator.sweeps.request import SweepSettings
 
 

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+from orchestrator.base.errors import UserError
+from orchestrator.base.machine import MemoryBudget, require_device
 from orchestrator.config.schema import RunConfig
-from orchestrator.errors import UserError
-from orchestrator.machine import MemoryBudget, require_device
-from orchestrator.registry import REGISTERED, registry
-from orchestrator.training.assembly import build_env, build_learners, require_playable
-from orchestrator.training.episodes import deciding_metric
+from orchestrator.discovery.registry import REGISTERED, registry
+from orchestrator.play.assembly import build_env, build_learners, require_playable
+from orchestrator.play.episodes import deciding_metric
+from orchestrator.play.randomness import seeded_global_streams
 from orchestrator.training.goal import Goal
-from orchestrator.training.randomness import seeded_global_streams
 from orchestrator.training.warm_start import warm_start
 
 

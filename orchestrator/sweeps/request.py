@@ -8,16 +8,16 @@ from typing import Any, Literal
 
 from hydra.core.override_parser.types import Glob, IntervalSweep, Override
 
+from orchestrator.base.errors import UserError, suggest
 from orchestrator.config.checking import build
-from orchestrator.config.files import merge, nest, read_yaml
 from orchestrator.config.layers import command_line_layer, load_plugin_files
 from orchestrator.config.overrides import GROUPS, lists_paths, parse, parse_sweep
 from orchestrator.config.schema import Choice
 from orchestrator.config.tuning import config_files
+from orchestrator.config.yaml_files import merge, nest, read_yaml
 from orchestrator.contracts.options import option
 from orchestrator.contracts.plugin import WorkflowPlugin
-from orchestrator.errors import UserError, suggest
-from orchestrator.registry import CONF_DIR, registry
+from orchestrator.discovery.registry import CONF_DIR, registry
 
 MAX_JOBS = 10_000
 MULTIRUN_FLAGS = ("-m", "--multirun")

@@ -15,18 +15,18 @@ import yaml
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
+from orchestrator.base.errors import UserError
+from orchestrator.base.text import command, redact, short_path
 from orchestrator.config.checking import build
 from orchestrator.config.layers import command_line_layer, lay
 from orchestrator.config.schema import RunConfig
-from orchestrator.errors import UserError
 from orchestrator.store.atomic import write_text
+from orchestrator.store.manifest import Job, Manifest, Trial
 from orchestrator.store.metrics import read_metrics
 from orchestrator.sweeps.grid import plain_value
-from orchestrator.sweeps.manifest import Job, Manifest, Trial
 from orchestrator.sweeps.plan import Plan
 from orchestrator.sweeps.request import Range, Values, as_overrides, as_typed
 from orchestrator.sweeps.worker import PRUNE_MARK
-from orchestrator.text import command, redact, short_path
 
 WINNER = "best.yaml"
 _NOT_SEARCHABLE = ("seed", "env", "algo", "logger", "preset", "tuned", "config", "eval.metric", "eval.mode")

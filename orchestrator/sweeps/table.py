@@ -11,13 +11,13 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from orchestrator.errors import UserError
+from orchestrator.base.errors import UserError
+from orchestrator.base.streams import SafeStream
+from orchestrator.base.text import duration, short_path
+from orchestrator.store.manifest import Job, Manifest
 from orchestrator.store.metrics import read_metrics
 from orchestrator.store.run_dir import RunDir
-from orchestrator.streams import SafeStream
-from orchestrator.sweeps.manifest import Job, Manifest
-from orchestrator.sweeps.states import status_of
-from orchestrator.text import duration, short_path
+from orchestrator.store.states import status_of
 
 _REFRESH_SECONDS = 1.0
 DEFAULT_METRIC = "eval/return"

@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from orchestrator.base.errors import RunFailed, RunInterrupted, UserError
+from orchestrator.base.signals import StopRequest, stop_on_signals
+from orchestrator.base.text import redact
 from orchestrator.config.composition import Composed
 from orchestrator.config.schema import RunConfig
-from orchestrator.errors import RunFailed, RunInterrupted, UserError
-from orchestrator.launch import continue_run, create_run
 from orchestrator.store.run_dir import RunDir
+from orchestrator.store.states import is_complete
 from orchestrator.sweeps.launcher import Task
-from orchestrator.sweeps.states import is_complete
-from orchestrator.text import redact
-from orchestrator.training.signals import StopRequest, stop_on_signals
+from orchestrator.training.launch import continue_run, create_run
 
 PRUNE_MARK = "prune"
 """A search asks a run to stop by putting this file into its folder, which works under any launcher."""

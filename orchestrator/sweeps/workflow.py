@@ -5,20 +5,20 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from orchestrator.base.errors import UserError
+from orchestrator.base.text import file_name
 from orchestrator.competition.entrants import Entrant
 from orchestrator.config.composition import compose_run
 from orchestrator.config.layers import command_line_layer, interpolate, lay
 from orchestrator.config.schema import Choice, RunConfig
 from orchestrator.contracts.plugin import WorkflowPlugin
 from orchestrator.contracts.workflow import Ranking, RunResult, WorkflowContext
-from orchestrator.errors import UserError
-from orchestrator.registry import load_factory
+from orchestrator.discovery.registry import load_factory
 from orchestrator.store.atomic import write_text
+from orchestrator.store.manifest import Job, Manifest
 from orchestrator.store.run_dir import RunDir
 from orchestrator.sweeps.grid import require_job_count
-from orchestrator.sweeps.manifest import Job, Manifest
 from orchestrator.sweeps.plan import Plan
-from orchestrator.text import file_name
 
 
 class Stages(Plan):

@@ -9,7 +9,7 @@ import numpy as np
 from orchestrator.contracts.learner import Tree
 from orchestrator.contracts.spec import Array
 from orchestrator.store.trees import copy_tree
-from orchestrator.testing.outcomes import Fault, require
+from orchestrator.testing.verdicts import Fault, require
 
 
 def leaves(node: Any, path: str) -> Iterator[tuple[str, Any]]:
@@ -53,7 +53,7 @@ def as_saved(state: Tree, method: str) -> Tree:
     return saved
 
 
-class Ledger:
+class WriteWatch:
     """Remembers what arrays held when they changed hands."""
 
     def __init__(self) -> None:

@@ -4,11 +4,11 @@ import numpy as np
 
 from orchestrator.contracts.environment import Step, View
 from orchestrator.contracts.spec import Array
-from orchestrator.testing.outcomes import Skip, require
-from orchestrator.testing.recording import Recording
+from orchestrator.testing.random_play import RandomPlay
+from orchestrator.testing.verdicts import Skip, require
 
 
-def check_endings(played: Recording) -> None:
+def check_endings(played: RandomPlay) -> None:
     limit, lengths = played.spec.max_steps, np.zeros(played.worlds, dtype=int)
     first_lengths: dict[int, int] = {}
     later_lengths: list[int] = []
@@ -56,7 +56,7 @@ def _check_flags(before: View, step: Step, synchronous: bool) -> None:
         )
 
 
-def _check_final_is_no_start(played: Recording, group: str) -> None:
+def _check_final_is_no_start(played: RandomPlay, group: str) -> None:
     """Only values that are the same at every start, such as a clock or a speed, can give a start away."""
     starts: list[Array] = []
     lasts: list[Array] = []

@@ -8,20 +8,20 @@ from typing import get_args
 
 import numpy as np
 
-from orchestrator.compatibility import traits_of
+from orchestrator.base.errors import UserError
 from orchestrator.config.checking import build
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.environment import Environment
 from orchestrator.contracts.spec import EnvSpec, Reduction
-from orchestrator.errors import UserError
+from orchestrator.discovery.compatibility import traits_of
+from orchestrator.play.assembly import build_env
+from orchestrator.play.episodes import metric_names
+from orchestrator.play.randomness import derive_seed, global_streams, restore_global_streams
 from orchestrator.testing.comparing import as_saved, difference
 from orchestrator.testing.endings import check_endings
-from orchestrator.testing.outcomes import Check, Fault, Refused, Skip, require
-from orchestrator.testing.recording import Recording
+from orchestrator.testing.random_play import RandomPlay
 from orchestrator.testing.shapes import branch_masks, require_observations, require_type
-from orchestrator.training.assembly import build_env
-from orchestrator.training.episodes import metric_names
-from orchestrator.training.randomness import derive_seed, global_streams, restore_global_streams
+from orchestrator.testing.verdicts import Check, Fault, Refused, Skip, require
 
 MAX_WORLDS = 5  # few, and unlike the usual sizes of the other axes
 
@@ -74,7 +74,7 @@ class EnvironmentChecks:
 
     def _shapes(self) -> None:
         with self._new() as env:
-            self._played = Recording(env, env.reset(self._seed))
+            self._played = RandomPlay(env, env.reset(self._seed))
 
     def _who_acts(self) -> None:
         for view in self._played.views:
@@ -98,12 +98,12 @@ class EnvironmentChecks:
                 )
 
     def _ownership(self) -> None:
-        if path := self._played.ledger.overwritten():
+        if path := self._played.watch.overwritten():
             raise Fault(f"{path} was written to after it had changed hands. Work on a copy, or hand one out.")
 
     def _seeding(self) -> None:
         def differs(env: Environment, seed: int) -> str | None:
-            again = Recording(env, env.reset(seed), len(self._played.steps))
+            again = RandomPlay(env, env.reset(seed), len(self._played.steps))
             return difference(self._played.views[0], again.views[0], "reset()") or difference(
                 self._played.steps, again.steps, "steps"
             )
@@ -130,16 +130,16 @@ class EnvironmentChecks:
             env.reset(self._seed)
             if env.state_dict() is None and type(env).state_dict is Environment.state_dict:
                 raise Skip("it has no state_dict, so a resumed run starts new episodes")
-            view = Recording(env, env.reset(self._seed), min(steps, 7)).views[-1]
+            view = RandomPlay(env, env.reset(self._seed), min(steps, 7)).views[-1]
             if (state := env.state_dict()) is None:
                 raise Skip("its state_dict gives None, so a resumed run starts new episodes")
             saved, streams = as_saved(state, "state_dict()"), global_streams(device)
-            unbroken = Recording(env, view, steps)
+            unbroken = RandomPlay(env, view, steps)
         with self._new() as env:
             env.reset(self._seed + 1)
             env.load_state_dict(saved)
             restore_global_streams(streams, device)
-            resumed = Recording(env, view, steps)
+            resumed = RandomPlay(env, view, steps)
         if path := difference(unbroken.steps, resumed.steps, "steps"):
             raise Fault(
                 f"{path} differs after load_state_dict. Save and load all that a step depends on, "

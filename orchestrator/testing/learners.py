@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.compatibility import require_fit
+from orchestrator.base.errors import UserError, suggest
 from orchestrator.config.schema import EvalSettings, RunConfig
 from orchestrator.contracts.environment import Environment
 from orchestrator.contracts.learner import Policy, Tree
 from orchestrator.contracts.plugin import Trait
-from orchestrator.errors import UserError, suggest
-from orchestrator.registry import load_factory
+from orchestrator.discovery.compatibility import require_fit
+from orchestrator.discovery.registry import load_factory
+from orchestrator.play.assembly import build_env
+from orchestrator.play.evaluation import play, summarise
+from orchestrator.play.randomness import global_streams, restore_global_streams, seeded_global_streams
 from orchestrator.store.trees import all_finite, copy_tree
-from orchestrator.testing.comparing import Ledger, difference
-from orchestrator.testing.outcomes import Check, Fault, Refused, Skip, explain, require
+from orchestrator.testing.comparing import WriteWatch, difference
 from orchestrator.testing.policies import check_policy, check_policy_saving
+from orchestrator.testing.rehearsal import STEP_LIMIT, Rehearsal
 from orchestrator.testing.tasks import CUES, Echo, plain_tasks, widest_tasks
-from orchestrator.testing.trial import STEP_LIMIT, Trial
-from orchestrator.training.assembly import build_env
-from orchestrator.training.evaluation import play, summarise
-from orchestrator.training.randomness import global_streams, restore_global_streams, seeded_global_streams
+from orchestrator.testing.verdicts import Check, Fault, Refused, Skip, explain, require
 
 WORLDS, SOLVED = 8, 0.8
 _TURNS = 13  # a prime, so that a save falls inside episodes and rollouts
@@ -33,11 +33,11 @@ _EXAM = EvalSettings(episodes=64)
 
 @dataclass
 class Case:
-    """A task, and what the learner did in its first trial there."""
+    """A task, and what the learner did in its first rehearsal there."""
 
     name: str
     new_env: Callable[[int], Environment]
-    trial: Trial = field(init=False)
+    rehearsal: Rehearsal = field(init=False)
     save_at: int = 0
     """The turn that follows its first update."""
     checkpoint: tuple[Tree, Tree, Tree] | None = None
@@ -65,11 +65,11 @@ class LearnerChecks:
         each = self._in_each_case
         return [
             Check("declaration", self._declaration, basic=True),
-            Check("actions and metrics", each(self._first_trial), basic=True),
+            Check("actions and metrics", each(self._first_rehearsal), basic=True),
             Check("array ownership", each(self._ownership)),
-            Check("deterministic policy", each(lambda case: check_policy(case.trial, case.new_env))),
-            Check("saving the policy", each(lambda case: check_policy_saving(case.trial, case.new_env))),
-            Check("saving the state", each(lambda case: case.trial.watched.state_dict())),
+            Check("deterministic policy", each(lambda case: check_policy(case.rehearsal, case.new_env))),
+            Check("saving the policy", each(lambda case: check_policy_saving(case.rehearsal, case.new_env))),
+            Check("saving the state", each(lambda case: case.rehearsal.watched.state_dict())),
             Check("seeding", each(self._seeding)),
             Check("exact resume", each(self._resume)),
             Check("resume without replay", each(self._resume_without_replay)),
@@ -98,7 +98,9 @@ class LearnerChecks:
         )
 
     @contextmanager
-    def _trial(self, new_env: Callable[[int], Environment], resuming: bool = False) -> Iterator[Trial]:
+    def _rehearsal(
+        self, new_env: Callable[[int], Environment], resuming: bool = False
+    ) -> Iterator[Rehearsal]:
         config = self._config
         with seeded_global_streams(config.seed, config.device), closing(new_env(WORLDS)) as env:
             team = self._team or next(iter(env.spec.teams))
@@ -106,14 +108,14 @@ class LearnerChecks:
                 if team not in env.spec.teams:
                     raise UserError(f"There is no team {team!r}. {suggest(team, env.spec.teams, 'teams.')}")
                 require_fit(self.algo.plugin, env.spec, team, "the check's task")
-                trial = Trial(config, self.algo, env, team, resuming)
+                rehearsal = Rehearsal(config, self.algo, env, team, resuming)
             except UserError as error:
                 if self._on_named_env:
                     raise Refused(str(error)) from error
                 if self.algo.plugin.learns:
                     raise Fault(f"it refused to start: {error} Correct its options or `handles`.") from error
                 raise Refused(f"{error}\nIf it plays only one environment, add env=NAME.") from error
-            yield trial
+            yield rehearsal
 
     def _declaration(self) -> None:
         try:
@@ -132,38 +134,40 @@ class LearnerChecks:
         for trait in needs - handles - {Trait.ENTITIES}:
             raise Fault(f"it needs {trait}, so add Trait.{trait.name} to `handles`.")
 
-    def _first_trial(self, case: Case) -> None:
+    def _first_rehearsal(self, case: Case) -> None:
         """Goes past the first update and on through the next, however long a warm-up or a rollout is."""
-        with self._trial(case.new_env) as trial:
-            case.trial, trial.watched.ledger = trial, Ledger()
-            updated = self._pass_an_update(trial, self.algo.plugin.learns)
-            case.save_at = len(trial.watched.trace)
+        with self._rehearsal(case.new_env) as rehearsal:
+            case.rehearsal, rehearsal.watched.watch = rehearsal, WriteWatch()
+            updated = self._pass_an_update(rehearsal, self.algo.plugin.learns)
+            case.save_at = len(rehearsal.watched.trace)
             with suppress(Exception):  # "saving the state" reports it
-                state, replay = map(copy_tree, trial.interaction.state_dict())
+                state, replay = map(copy_tree, rehearsal.interaction.state_dict())
                 case.checkpoint = state, replay, global_streams(self._config.device)
-            self._pass_an_update(trial, updated)
-            require(all_finite(trial.weights()), "the policy's weights are not finite. Guard its updates.")
+            self._pass_an_update(rehearsal, updated)
+            require(
+                all_finite(rehearsal.weights()), "the policy's weights are not finite. Guard its updates."
+            )
 
-    def _pass_an_update(self, trial: Trial, wait: bool) -> bool:
-        weights = trial.weights()
-        trial.turns(_TURNS)
-        while wait and not difference(weights, trial.weights(), "weights"):
-            trial.turns(_TURNS)
-            wait = trial.interaction.steps < STEP_LIMIT // 2
+    def _pass_an_update(self, rehearsal: Rehearsal, wait: bool) -> bool:
+        weights = rehearsal.weights()
+        rehearsal.turns(_TURNS)
+        while wait and not difference(weights, rehearsal.weights(), "weights"):
+            rehearsal.turns(_TURNS)
+            wait = rehearsal.interaction.steps < STEP_LIMIT // 2
         return wait
 
     def _ownership(self, case: Case) -> None:
-        if case.trial.watched.ledger and (path := case.trial.watched.ledger.overwritten()):
+        if case.rehearsal.watched.watch and (path := case.rehearsal.watched.watch.overwritten()):
             raise Fault(
                 f"{path} was written to after it had changed hands. Work on a copy, or hand one out; "
                 "torch.from_numpy and torch.as_tensor share the array's memory."
             )
 
     def _seeding(self, case: Case) -> None:
-        with self._trial(case.new_env) as trial:
-            trial.turns(case.save_at + 3)  # the last ones act on what the update made
-            trace = trial.watched.trace
-            if path := difference(case.trial.watched.trace[: len(trace)], trace, "turns"):
+        with self._rehearsal(case.new_env) as rehearsal:
+            rehearsal.turns(case.save_at + 3)  # the last ones act on what the update made
+            trace = rehearsal.watched.trace
+            if path := difference(case.rehearsal.watched.trace[: len(trace)], trace, "turns"):
                 raise Fault(
                     f"{path} differs under the same seed. Seed its generators from context.seed, "
                     "and keep no state outside the learner."
@@ -175,8 +179,8 @@ class LearnerChecks:
         state, replay, streams = deepcopy(case.checkpoint)
         if state["env"] is None:
             raise Skip("the environment cannot save its state")
-        unbroken, turns = case.trial, len(case.trial.watched.trace) - case.save_at
-        with self._trial(case.new_env, resuming=True) as resumed:
+        unbroken, turns = case.rehearsal, len(case.rehearsal.watched.trace) - case.save_at
+        with self._rehearsal(case.new_env, resuming=True) as resumed:
             resumed.interaction.load_state_dict(state, replay, lambda _: None)
             restore_global_streams(streams, self._config.device)
             resumed.turns(turns)
@@ -191,21 +195,21 @@ class LearnerChecks:
         """As with checkpoint.replay=false, in an environment that cannot save its state."""
         if case.checkpoint is None:
             raise Skip('"saving the state" must pass first')
-        with self._trial(case.new_env, resuming=True) as trial:
-            trial.interaction.load_state_dict(
+        with self._rehearsal(case.new_env, resuming=True) as rehearsal:
+            rehearsal.interaction.load_state_dict(
                 {**deepcopy(case.checkpoint[0]), "env": None}, {}, lambda _: None
             )
-            trial.turns(3)
+            rehearsal.turns(3)
 
     def _warm_start(self, case: Case) -> None:
-        state = case.checkpoint and deepcopy(case.checkpoint[0]["learners"][case.trial.team])
-        with self._trial(case.new_env) as trial:
-            trial.watched.learner.start_from(case.trial.weights(), state)
+        state = case.checkpoint and deepcopy(case.checkpoint[0]["learners"][case.rehearsal.team])
+        with self._rehearsal(case.new_env) as rehearsal:
+            rehearsal.watched.learner.start_from(case.rehearsal.weights(), state)
             if self.algo.plugin.learns and (
-                path := difference(case.trial.weights(), trial.weights(), "policy")
+                path := difference(case.rehearsal.weights(), rehearsal.weights(), "policy")
             ):
                 raise Fault(f"{path} is not what start_from was given. Load it into self.policy.")
-            trial.turns(3)
+            rehearsal.turns(3)
 
     def _learning(self, traits: set[Trait]) -> None:
         if not self.algo.plugin.learns:
@@ -217,14 +221,14 @@ class LearnerChecks:
             exam.shift = shift
             return summarise(play(exam, {team: policy}, _EXAM, 0, self._config.device))["eval/score"]
 
-        with self._trial(lambda _: lesson) as trial:
-            policy, best = trial.new_policy(trial.weights()), 0.0
+        with self._rehearsal(lambda _: lesson) as rehearsal:
+            policy, best = rehearsal.new_policy(rehearsal.weights()), 0.0
             # The answers are those that its first weights like least, so that luck cannot pass.
             lesson.shift = int(np.argmin([score(policy, shift) for shift in range(CUES)]))
-            trial.restart()
-            while best < SOLVED and trial.interaction.steps < STEP_LIMIT:
-                trial.turns(max(_TURNS, trial.interaction.steps // WORLDS // 20))
-                policy.load_state_dict(trial.weights())
+            rehearsal.restart()
+            while best < SOLVED and rehearsal.interaction.steps < STEP_LIMIT:
+                rehearsal.turns(max(_TURNS, rehearsal.interaction.steps // WORLDS // 20))
+                policy.load_state_dict(rehearsal.weights())
                 best = max(best, score(policy, lesson.shift))
         require(
             best >= SOLVED,

@@ -2,27 +2,29 @@
 
 import io
 import pickle
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from orchestrator import dispatch
+from orchestrator.base.errors import UserError, describe
+from orchestrator.config.composition import compose_run
 from orchestrator.config.schema import Choice
 from orchestrator.contracts.logger import Logger, RunInfo
 from orchestrator.contracts.plugin import AlgoPlugin, EnvPlugin, LoggerPlugin, Trait
-from orchestrator.errors import UserError, describe
-from orchestrator.random_policy import RandomPolicy
-from orchestrator.registry import load_factory, register, registry
+from orchestrator.discovery.registry import load_factory, register, registry
+from orchestrator.play.random_policy import RandomPolicy
 from orchestrator.store.metrics import read_metrics
 from orchestrator.store.run_dir import RunDir
-from orchestrator.testing.outcomes import Check, Fault, Refused, require
+from orchestrator.testing.rehearsal import Bystander
 from orchestrator.testing.shapes import require_type
 from orchestrator.testing.tasks import Echo
-from orchestrator.testing.trial import Bystander
-from orchestrator.training.logger_secrets import unmasked_options
-from orchestrator.training.loggers import pickled
+from orchestrator.testing.verdicts import Check, Fault, Refused, require
+from orchestrator.tracking.logger_secrets import unmasked_options
+from orchestrator.tracking.loggers import pickled
+from orchestrator.training.launch import start_run
 
 _NAME, _STEPS = "orchestrator-check", 48
 _CALLS = ("metrics", "media", "end")
@@ -45,7 +47,8 @@ def sample_run() -> Iterator[RunDir]:
             register(EnvPlugin(_NAME, lambda _, context: Echo({Trait.DISCRETE}, "agent", context.worlds)))
             register(AlgoPlugin(_NAME, Bystander, policy=RandomPolicy, handles=set(Trait)))
             with redirect_stdout(io.StringIO()):
-                result = dispatch.run([*overrides, f"run_dir={Path(folder, _NAME)}"])
+                overrides.append(f"run_dir={Path(folder, _NAME)}")
+                result = start_run(compose_run(overrides), overrides, time.monotonic())
         finally:
             plugins.files, plugins.registered = files, registered
         yield RunDir(result.dir)

@@ -6,66 +6,66 @@ from typing import Any
 
 from orchestrator.contracts.environment import Environment
 from orchestrator.contracts.learner import Policy
-from orchestrator.testing.comparing import Ledger, as_saved, difference
-from orchestrator.testing.outcomes import Fault
-from orchestrator.testing.recording import Recording
+from orchestrator.testing.comparing import WriteWatch, as_saved, difference
+from orchestrator.testing.random_play import RandomPlay
+from orchestrator.testing.rehearsal import Rehearsal
 from orchestrator.testing.shapes import require_actions
-from orchestrator.testing.trial import Trial
+from orchestrator.testing.verdicts import Fault
 
 NewEnv = Callable[[int], Environment]
 _STEPS, _PAUSE = 12, 4
 
 
-def _recording(new_env: NewEnv, worlds: int) -> Recording:
+def _random_play(new_env: NewEnv, worlds: int) -> RandomPlay:
     with closing(new_env(worlds)) as env:
-        return Recording(env, env.reset(0), _STEPS)
+        return RandomPlay(env, env.reset(0), _STEPS)
 
 
-def _answers(policy: Policy, team: str, played: Recording, start: int = 0, stop: int = _STEPS) -> list[Any]:
+def _answers(policy: Policy, team: str, played: RandomPlay, start: int = 0, stop: int = _STEPS) -> list[Any]:
     """What it does on each of the recorded views."""
     if start == 0:
         policy.reset(0)
-    answers, ledger = [], Ledger()
+    answers, watch = [], WriteWatch()
     for view, step in zip(played.views[start:stop], played.steps[start:stop], strict=True):
-        ledger.note(view, "view")
+        watch.note(view, "view")
         require_actions(actions := policy.act(view), played.spec.teams[team], view, "policy.act()")
-        ledger.note(actions, "policy.act()")
+        watch.note(actions, "policy.act()")
         acts = {name: view.groups[name].acts for name in actions}
         answers.append({n: [own.discrete[acts[n]], own.continuous[acts[n]]] for n, own in actions.items()})
         policy.forget({name: ended | step.truncated[name] for name, ended in step.terminated.items()})
-    if path := ledger.overwritten():
+    if path := watch.overwritten():
         raise Fault(f"{path} was written to after it had changed hands. Work on a copy, or hand one out.")
     return answers
 
 
-def check_policy(trial: Trial, new_env: NewEnv) -> None:
-    policy, played = trial.new_policy(trial.weights()), _recording(new_env, 5)
-    first = _answers(policy, trial.team, played)
-    _answers(policy, trial.team, _recording(new_env, 1))  # the number of worlds may change at a reset
-    if difference(first, _answers(policy, trial.team, played), "actions"):
+def check_policy(rehearsal: Rehearsal, new_env: NewEnv) -> None:
+    policy, played = rehearsal.new_policy(rehearsal.weights()), _random_play(new_env, 5)
+    first = _answers(policy, rehearsal.team, played)
+    _answers(policy, rehearsal.team, _random_play(new_env, 1))  # the number of worlds may change at a reset
+    if difference(first, _answers(policy, rehearsal.team, played), "actions"):
         raise Fault(
             "the policy acts differently on the same views after the same reset. "
             "Leave exploration to the learner, and drop memory and reseed generators in Policy.reset."
         )
 
 
-def check_policy_saving(trial: Trial, new_env: NewEnv) -> None:
-    weights, played = trial.weights(), _recording(new_env, 5)
-    one, other = trial.new_policy(weights, seed=1), trial.new_policy(weights, seed=2)
+def check_policy_saving(rehearsal: Rehearsal, new_env: NewEnv) -> None:
+    weights, played = rehearsal.weights(), _random_play(new_env, 5)
+    one, other = rehearsal.new_policy(weights, seed=1), rehearsal.new_policy(weights, seed=2)
     if path := difference(weights, as_saved(one.state_dict(), "policy.state_dict()"), "policy.state_dict()"):
         raise Fault(f"{path} is not what was loaded. Make Policy.load_state_dict restore all of it.")
-    expected = _answers(one, trial.team, played)
-    if difference(expected, _answers(one, trial.team, played), "actions"):
-        return check_policy(trial, new_env)  # its noise would hide any other difference
-    if difference(expected, _answers(other, trial.team, played), "actions"):
+    expected = _answers(one, rehearsal.team, played)
+    if difference(expected, _answers(one, rehearsal.team, played), "actions"):
+        return check_policy(rehearsal, new_env)  # its noise would hide any other difference
+    if difference(expected, _answers(other, rehearsal.team, played), "actions"):
         raise Fault(
             "two policies with the same saved weights act differently. "
             "Put every weight and normaliser into Policy.state_dict."
         )
-    _answers(one, trial.team, played, stop=_PAUSE)
+    _answers(one, rehearsal.team, played, stop=_PAUSE)
     other.reset(1)
     other.load_memory(as_saved(one.memory(), "policy.memory()"))
-    if difference(expected[_PAUSE:], _answers(other, trial.team, played, start=_PAUSE), "actions"):
+    if difference(expected[_PAUSE:], _answers(other, rehearsal.team, played, start=_PAUSE), "actions"):
         raise Fault(
             "the policy acts differently when it takes over running episodes. "
             "Give all that reset drops in Policy.memory, and take it back in load_memory."

@@ -7,7 +7,7 @@ import numpy as np
 
 from orchestrator.contracts.environment import Actions, Observation, Step, View
 from orchestrator.contracts.spec import Array, EnvSpec, Group
-from orchestrator.testing.outcomes import Fault, require
+from orchestrator.testing.verdicts import Fault, require
 
 
 def require_type(value: Any, kind: type, name: str) -> None:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from orchestrator.base.errors import UserError
+from orchestrator.base.machine import require_device
 from orchestrator.config.composition import compose_run
 from orchestrator.config.layers import command_line_layer, file_layer
-from orchestrator.errors import UserError
-from orchestrator.machine import require_device
-from orchestrator.testing.outcomes import Outcome, run_checks
+from orchestrator.testing.verdicts import Verdict, run_checks
 
 
-def outcomes(overrides: Sequence[str]) -> Iterator[Outcome]:
+def outcomes(overrides: Sequence[str]) -> Iterator[Verdict]:
     # Tuned settings are for real environments, not for the checks' tasks.
     config = compose_run(["tuned=false", *overrides]).config
     layers = [command_line_layer(overrides)]
@@ -23,10 +23,10 @@ def outcomes(overrides: Sequence[str]) -> Iterator[Outcome]:
     require_device(config.device)
 
     # These import torch, which mistakes need not wait for.
+    from orchestrator.play.randomness import seeded_global_streams, torch_threads
     from orchestrator.testing.environments import EnvironmentChecks
     from orchestrator.testing.learners import LearnerChecks
     from orchestrator.testing.loggers import LoggerChecks, sample_run
-    from orchestrator.training.randomness import seeded_global_streams, torch_threads
 
     with torch_threads(config.threads), seeded_global_streams(config.seed, config.device):
         if "env" in named:

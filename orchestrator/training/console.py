@@ -9,8 +9,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from orchestrator.streams import SafeStream
-from orchestrator.text import duration, redact
+from orchestrator.base.streams import SafeStream
+from orchestrator.base.text import duration, redact
 
 _BAR_SECONDS = 0.2
 _LINE_SECONDS = 10.0

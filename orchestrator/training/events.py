@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from orchestrator.base.errors import describe
 from orchestrator.contracts.logger import RunInfo
-from orchestrator.errors import describe
-from orchestrator.registry import registry
-from orchestrator.training.randomness import seeded_global_streams
+from orchestrator.discovery.registry import registry
+from orchestrator.play.randomness import seeded_global_streams
 
 
 class Events:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from orchestrator.base.errors import UserError
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.learner import Tree
 from orchestrator.contracts.spec import Array, EnvSpec, Reduction
-from orchestrator.errors import UserError
-from orchestrator.training.episodes import Episodes, require_metric
+from orchestrator.play.episodes import Episodes, require_metric
 
 _EPISODES_IN_A_WINDOW = 100
 _VALUES_KEPT = 10**6  # no window is longer

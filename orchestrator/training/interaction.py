@@ -7,9 +7,9 @@ from dataclasses import fields
 from orchestrator.contracts.environment import Actions, Environment, Observation, View
 from orchestrator.contracts.learner import Learner, Tree
 from orchestrator.contracts.spec import Array, Reduction
+from orchestrator.play.episodes import Episodes, EpisodeTracker, Means
+from orchestrator.play.randomness import derive_seed
 from orchestrator.store.episode_table import EpisodeTable
-from orchestrator.training.episodes import Episodes, EpisodeTracker, Means
-from orchestrator.training.randomness import derive_seed
 from orchestrator.training.transitions import DecisionJoiner, transition_of
 
 

@@ -7,22 +7,22 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from orchestrator.base.errors import RunFailed, RunInterrupted, UserError, describe
+from orchestrator.base.machine import keep_freed_memory
+from orchestrator.base.signals import StopRequest
+from orchestrator.base.text import command, redact, short_path
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.logger import RunInfo
-from orchestrator.errors import RunFailed, RunInterrupted, UserError, describe
-from orchestrator.machine import keep_freed_memory
+from orchestrator.play.assembly import build_env
+from orchestrator.play.randomness import derive_seed, seeded_global_streams, torch_threads
 from orchestrator.store.atomic import write_text
 from orchestrator.store.metrics import read_metrics
 from orchestrator.store.run_dir import RunDir
-from orchestrator.text import command, redact, short_path
-from orchestrator.training.assembly import build_env
+from orchestrator.tracking.loggers import Loggers
 from orchestrator.training.console import RunConsole
 from orchestrator.training.curve import save_curve
 from orchestrator.training.events import Events
-from orchestrator.training.loggers import Loggers
 from orchestrator.training.loop import Clock, Trainer
-from orchestrator.training.randomness import derive_seed, seeded_global_streams, torch_threads
-from orchestrator.training.signals import StopRequest
 from orchestrator.training.summary import finished_text
 
 

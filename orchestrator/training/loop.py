@@ -5,27 +5,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
+from orchestrator.base.errors import Stopped
+from orchestrator.base.signals import StopRequest
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.environment import Environment
 from orchestrator.contracts.learner import Policy, PolicyContext, Tree
-from orchestrator.errors import Stopped
-from orchestrator.pictures.showcase import Showcase
-from orchestrator.random_policy import RandomPolicy
+from orchestrator.play.assembly import build_learners, build_policies
+from orchestrator.play.episodes import deciding_metric
+from orchestrator.play.evaluation import evaluation_seed, play, summarise
+from orchestrator.play.random_policy import RandomPolicy
+from orchestrator.play.randomness import global_streams, restore_global_streams
 from orchestrator.store.episode_table import EPISODES_FILE, EpisodeTable, drop_episodes_after
 from orchestrator.store.metrics import MetricsWriter
 from orchestrator.store.run_dir import RunDir
 from orchestrator.store.trees import all_finite, copy_tree
-from orchestrator.training.assembly import build_learners, build_policies
+from orchestrator.tracking.loggers import Loggers
 from orchestrator.training.console import RunConsole
-from orchestrator.training.episodes import deciding_metric
-from orchestrator.training.evaluation import evaluation_seed, play, summarise
 from orchestrator.training.events import Events
 from orchestrator.training.goal import Goal, Moment
 from orchestrator.training.interaction import Interaction
-from orchestrator.training.loggers import Loggers
-from orchestrator.training.randomness import global_streams, restore_global_streams
 from orchestrator.training.schedule import Cadences, budget_used, horizon_of
-from orchestrator.training.signals import StopRequest
+from orchestrator.training.showcase import Showcase
 from orchestrator.training.warm_start import warm_start
 
 # A save that falls due by time waits this many times as long as the last one took: 2% of the run at most.

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from orchestrator.base.text import command, duration, short_path
 from orchestrator.config.schema import StopSettings
 from orchestrator.contracts.environment import Environment
 from orchestrator.contracts.spec import EnvSpec
 from orchestrator.store.metrics import read_metrics
 from orchestrator.store.run_dir import RunDir
-from orchestrator.text import command, duration, short_path
 from orchestrator.training.curve import text_curve
 
 

@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from orchestrator.base.errors import UserError, suggest
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.learner import Learner, Parent
 from orchestrator.contracts.spec import EnvSpec
-from orchestrator.errors import UserError, suggest
-from orchestrator.saved_policy import require_same_spaces
+from orchestrator.play.saved_policy import require_same_spaces
 from orchestrator.store.run_dir import RunDir
-from orchestrator.stored_plugins import stored_algorithms
+from orchestrator.store.stored_plugins import stored_algorithms
 
 Warn = Callable[[str], None]
 

@@ -15,7 +15,7 @@ import orchestrator
 from helpers import wait_until
 from orchestrator import Actions, EnvContext, EnvPlugin, RunFailed, UserError, load_source
 from orchestrator.config.schema import Choice
-from orchestrator.registry import load_factory
+from orchestrator.discovery.registry import load_factory
 
 GAMES = Path(__file__).with_name("games.py")
 RELAY, NESTED = f"{GAMES}:Relay", f"{GAMES}:Nested"

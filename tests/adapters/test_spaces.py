@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import EnvSpec, UserError, load_source
+from orchestrator.api.pettingzoo_view import _gymnasium_space, _observation_space
 from orchestrator.contracts.parts import nest_observation
-from orchestrator.pettingzoo_view import _gymnasium_space, _observation_space
-from orchestrator.sources import anchored
+from orchestrator.discovery.sources import anchored
 from orchestrator_plugins.envs.adapters.roster import Spaces, make_groups
 from orchestrator_plugins.envs.adapters.spaces import action_space, observation_parts
 

@@ -11,9 +11,9 @@ from orchestrator import UserError
 from orchestrator.blocks import optimiser
 from orchestrator.cli import main
 from orchestrator.config.composition import compose_run
+from orchestrator.play.assembly import build_env
+from orchestrator.play.randomness import torch_threads
 from orchestrator.store.trees import copy_tree
-from orchestrator.training.assembly import build_env
-from orchestrator.training.randomness import torch_threads
 from orchestrator_plugins.algorithms.bicnet.lstms import AcrossAgents
 from orchestrator_plugins.algorithms.bicnet.networks import who_acts
 

@@ -10,7 +10,7 @@ from learner_helpers import NO_UPDATES, after_turns
 from orchestrator.blocks import ObservationBatch, optimiser
 from orchestrator.cli import main
 from orchestrator.config.composition import compose_run
-from orchestrator.training.assembly import build_env
+from orchestrator.play.assembly import build_env
 from orchestrator_plugins.algorithms.ddpg.critics import Situation
 from toys import probes
 

@@ -9,10 +9,10 @@ import orchestrator
 from helpers import assert_same_run
 from orchestrator import AlgoPlugin, EnvPlugin, Trait, UserError
 from orchestrator.cli import main
-from orchestrator.compatibility import traits_of
 from orchestrator.config.composition import compose_run
-from orchestrator.registry import registry
-from orchestrator.training.assembly import build_env, build_learners
+from orchestrator.discovery.compatibility import traits_of
+from orchestrator.discovery.registry import registry
+from orchestrator.play.assembly import build_env, build_learners
 from orchestrator.training.interaction import Interaction
 
 

@@ -10,8 +10,8 @@ from learner_helpers import interaction_after
 from orchestrator import UserError
 from orchestrator.blocks import optimiser
 from orchestrator.cli import main
+from orchestrator.play.randomness import torch_threads
 from orchestrator.store.trees import copy_tree
-from orchestrator.training.randomness import torch_threads
 
 QUICK = "algo.hidden=[16] algo.lr=2e-2 algo.rollout_steps=8 algo.epochs=2 algo.minibatches=2 train.worlds=32"
 EVALUATE = "eval.episodes=128 eval.worlds=128 eval.every=1000000 checkpoint.every=1000000"

@@ -1,8 +1,8 @@
 import numpy as np
 
 from orchestrator import Actions, ActionSpace, EnvSpec, Group, Observation, Step, View
+from orchestrator.play.episodes import EpisodeTracker
 from orchestrator.store.trees import copy_tree
-from orchestrator.training.episodes import EpisodeTracker
 from orchestrator.training.transitions import DecisionJoiner, transition_of
 
 SPEC = EnvSpec([Group("agent", ["a", "b"], 1, ActionSpace([9]))], synchronous=False, stats={"hits": "sum"})

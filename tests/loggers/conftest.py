@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from orchestrator.training import loggers
+from orchestrator.tracking import loggers
 
 QUIET = {
     "WANDB_ERROR_REPORTING": "false",

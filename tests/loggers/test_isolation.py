@@ -13,8 +13,8 @@ import pytest
 import orchestrator
 from helpers import TINY, assert_same_run, record, start_process, wait_until
 from orchestrator import LoggerPlugin
-from orchestrator.text import redact
-from orchestrator.training import loggers
+from orchestrator.base.text import redact
+from orchestrator.tracking import loggers
 
 SOURCE = """
 import os, pathlib, random, time
@@ -75,7 +75,7 @@ def test_a_late_logger_may_print_after_the_runs_process_has_gone():
 import pathlib, late
 from orchestrator import LoggerPlugin, RunInfo
 from orchestrator.config.schema import Choice
-from orchestrator.training.loggers import Loggers
+from orchestrator.tracking.loggers import Loggers
 plugin = LoggerPlugin("late", late.Mine)
 loggers = Loggers([Choice(plugin, plugin.options())], RunInfo("id", pathlib.Path(), {}), print, print)
 loggers.metrics(1, {})

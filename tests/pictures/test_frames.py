@@ -11,8 +11,8 @@ from PIL import Image, ImageSequence
 
 from orchestrator import EnvContext, EnvPlugin, UserError
 from orchestrator.config.schema import Choice
+from orchestrator.discovery.registry import load_factory
 from orchestrator.pictures.screens import Gif
-from orchestrator.registry import load_factory
 from orchestrator_plugins.envs.particles.drawing import SIDE
 from orchestrator_plugins.envs.particles.worlds import ALIVE, BLUE, MESSAGE
 

@@ -14,9 +14,10 @@ import pytest
 
 import orchestrator
 from helpers import ROOT, record
-from orchestrator import EnvPlugin, UserError, registry
+from orchestrator import EnvPlugin, UserError
 from orchestrator.cli import main
 from orchestrator.cli.completion import candidates
+from orchestrator.discovery import registry
 
 MINE = """
 from dataclasses import dataclass

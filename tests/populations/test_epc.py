@@ -14,9 +14,9 @@ import orchestrator
 from helpers import SMALL_ATTENTION, assert_same_run, start_process, wait_until
 from orchestrator.cli import main
 from orchestrator.competition.arena import Arena
+from orchestrator.store.manifest import Manifest
 from orchestrator.store.run_dir import RunDir
 from orchestrator.sweeps import lifecycle
-from orchestrator.sweeps.manifest import Manifest
 
 EPC = [
     "workflow=epc",

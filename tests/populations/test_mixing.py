@@ -10,9 +10,9 @@ import torch
 import orchestrator
 from helpers import assert_same_run, saved_state
 from orchestrator import View
+from orchestrator.api.inference import saved_play
 from orchestrator.blocks import StackedMLP
 from orchestrator.cli import main
-from orchestrator.inference import saved_play
 
 DOUBLED = ["env.num_good=6", "env.num_adversaries=4"]
 UNTRAINED = "train.steps=4"

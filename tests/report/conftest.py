@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from orchestrator.cli import main
-from orchestrator.config.files import merge, nest
+from orchestrator.config.yaml_files import merge, nest
 
 
 @pytest.fixture

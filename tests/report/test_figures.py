@@ -2,14 +2,16 @@ import numpy as np
 import pytest
 
 from orchestrator.report import figures
-from orchestrator.report.comparison import Options, compare
+from orchestrator.report.comparison import ReportOptions, compare
 from orchestrator.report.runs import find_runs
 
 
 @pytest.fixture
 def draw(monkeypatch):
     monkeypatch.setattr(figures, "finish", lambda name, figure: (name, figure))
-    return lambda **given: dict(figures.draw(compare(find_runs(["runs"]), Options()), Options(**given)))
+    return lambda **given: dict(
+        figures.draw(compare(find_runs(["runs"]), ReportOptions()), ReportOptions(**given))
+    )
 
 
 def test_curves_show_the_finished_seeds_smoothed_by_step_and_by_time(make_run, draw):

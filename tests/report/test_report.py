@@ -9,7 +9,7 @@ import pytest
 import orchestrator
 from helpers import ROOT
 from orchestrator.store.locks import locked
-from orchestrator.sweeps.manifest import Job, Manifest, Trial
+from orchestrator.store.manifest import Job, Manifest, Trial
 
 REAL_RUN = ROOT / "tests" / "fixtures" / "format-1"
 

@@ -10,7 +10,7 @@ import yaml
 
 import orchestrator
 from helpers import TINY, assert_same_run, record, rows, start_process, wait_until
-from orchestrator import machine
+from orchestrator.base import machine
 from orchestrator.cli import main
 from orchestrator.config.composition import compose_run
 from orchestrator.store.locks import locked

@@ -4,16 +4,16 @@ import pytest
 
 import orchestrator
 from helpers import record, run_process
+from orchestrator.base.errors import RunFailed, UserError
+from orchestrator.base.signals import StopRequest
 from orchestrator.cli import main
 from orchestrator.config.composition import compose_run
-from orchestrator.errors import RunFailed, UserError
+from orchestrator.store.manifest import Manifest
 from orchestrator.sweeps import lifecycle
 from orchestrator.sweeps.launcher import Ended, Launcher
-from orchestrator.sweeps.manifest import Manifest
 from orchestrator.sweeps.request import read_request
 from orchestrator.sweeps.search import Search, search_space
 from orchestrator.sweeps.worker import start_or_continue
-from orchestrator.training.signals import StopRequest
 
 # The return is env.limit, so the right answer of each search is known.
 COUNTER = ["env=counter", "algo=spy", "train.worlds=1", "train.steps=4", "eval.episodes=1", "run_dir=s"]

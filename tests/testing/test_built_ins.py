@@ -7,7 +7,7 @@ import pytest
 import orchestrator
 from helpers import ROOT, TINY
 from orchestrator import AlgoPlugin, EnvPlugin, LoggerPlugin
-from orchestrator.registry import registry
+from orchestrator.discovery.registry import registry
 from orchestrator.testing import check
 from unity.builds import Build
 

@@ -8,10 +8,10 @@ import pytest
 from orchestrator import Logger, LoggerPlugin, UserError
 from orchestrator.cli import main
 from orchestrator.config.schema import Choice
-from orchestrator.registry import registry
+from orchestrator.discovery.registry import registry
 from orchestrator.testing import check
 from orchestrator.testing.loggers import LoggerChecks, sample_run
-from orchestrator.testing.outcomes import run_checks
+from orchestrator.testing.verdicts import run_checks
 
 LOCAL = """
 from orchestrator import EnvPlugin, Logger, LoggerPlugin, hookimpl

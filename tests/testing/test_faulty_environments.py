@@ -18,8 +18,8 @@ from orchestrator import (
     Trait,
     View,
 )
-from orchestrator.registry import registry
-from orchestrator.testing import recording
+from orchestrator.discovery.registry import registry
+from orchestrator.testing import random_play
 from orchestrator.testing.suite import outcomes
 
 TRAITS = {Trait.DISCRETE, Trait.MASKS, Trait.ENTITIES}
@@ -99,7 +99,7 @@ class Walk(Environment):
 @pytest.fixture(autouse=True)
 def own_registry(monkeypatch):
     monkeypatch.setattr(registry(), "registered", {})
-    monkeypatch.setattr(recording, "MAX_STEPS", 40)
+    monkeypatch.setattr(random_play, "MAX_STEPS", 40)
 
 
 def reasons(fault, status, *overrides):
@@ -164,6 +164,6 @@ def test_what_the_contract_allows_fails_nothing(habit, skipped):
 
 
 def test_a_slow_environment_is_played_only_as_long_as_time_allows(monkeypatch):
-    monkeypatch.setattr(recording, "MAX_SECONDS", 0)
+    monkeypatch.setattr(random_play, "MAX_SECONDS", 0)
     assert not reasons(None, "failed")
     assert "no episode ended in 1 steps" in reasons(None, "skipped")["episode ends"]

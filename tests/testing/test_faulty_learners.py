@@ -5,7 +5,7 @@ import pytest
 
 import orchestrator
 from orchestrator import Actions, AlgoPlugin, Learner, Policy, Trait
-from orchestrator.registry import registry
+from orchestrator.discovery.registry import registry
 from orchestrator.testing import learners
 from orchestrator.testing.suite import outcomes
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator import Actions, ActionSpace, UserError
-from orchestrator.training.episodes import EpisodeTracker
+from orchestrator.play.episodes import EpisodeTracker
 from orchestrator.training.transitions import DecisionJoiner, transition_of
 from unity.builds import BALL, Build, agent, moment, picture
 from unity.playing import filled, recited

@@ -9,9 +9,9 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from orchestrator.base.errors import UserError, suggest
+from orchestrator.base.text import redact
 from orchestrator.config.overrides import parse, private_hydra
-from orchestrator.errors import UserError, suggest
-from orchestrator.text import redact
 
 GROUP = "hydra/launcher"
 PREFIX = "hydra.launcher."

@@ -18,8 +18,8 @@ import psutil
 from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf  # type: ignore[import-untyped]
 from submitit import AutoExecutor
 
-from orchestrator.errors import UserError
-from orchestrator.machine import cpu_allowance
+from orchestrator.base.errors import UserError
+from orchestrator.base.machine import cpu_allowance
 from orchestrator.sweeps.cluster.options import PREFIX
 
 _COMMAND_SECONDS = 60

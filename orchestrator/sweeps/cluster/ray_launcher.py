@@ -13,12 +13,12 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from orchestrator.errors import UserError, describe, suggest
+from orchestrator.base.errors import UserError, describe, suggest
+from orchestrator.base.text import redact
 from orchestrator.sweeps.cluster.options import PREFIX
 from orchestrator.sweeps.cluster.supervisor import supervise
 from orchestrator.sweeps.launcher import Ended, Launcher, Task
 from orchestrator.sweeps.worker import STOP_GRACE_SECONDS
-from orchestrator.text import redact
 
 _QUIET = {"include_dashboard": False, "log_to_driver": False, "logging_level": logging.ERROR}
 

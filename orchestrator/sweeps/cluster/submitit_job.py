@@ -7,10 +7,10 @@ from pathlib import Path
 from submitit import JobEnvironment
 from submitit.helpers import DelayedSubmission
 
+from orchestrator.base.signals import stop_on_signals
 from orchestrator.store.atomic import write_text
 from orchestrator.sweeps.cluster.supervisor import supervise
 from orchestrator.sweeps.launcher import Task
-from orchestrator.training.signals import stop_on_signals
 
 
 @dataclass

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from orchestrator.errors import UserError
+from orchestrator.base.errors import UserError
+from orchestrator.base.text import file_name, redact, short_path
 from orchestrator.sweeps.cluster.queues import Queue
 from orchestrator.sweeps.cluster.submitit_job import SubmititJob
 from orchestrator.sweeps.launcher import Ended, Launcher, Task
 from orchestrator.sweeps.worker import STOP_GRACE_SECONDS
-from orchestrator.text import file_name, redact, short_path
 
 LOGS = ".submitit"
 _TURN_SECONDS = 0.2

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.base.text import redact
 from orchestrator.store.locks import is_locked
 from orchestrator.sweeps.launcher import Task
 from orchestrator.sweeps.local import Worker
 from orchestrator.sweeps.worker import STOP_GRACE_SECONDS
-from orchestrator.text import redact
 
 _POLL_SECONDS = 0.1
 

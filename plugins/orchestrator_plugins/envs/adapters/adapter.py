@@ -8,8 +8,8 @@ import numpy as np
 from orchestrator import Actions, EnvContext, Environment, Step, View
 from orchestrator_plugins.envs.adapters.options import SingleWorldOptions
 from orchestrator_plugins.envs.adapters.sights import Array, Sights
-from orchestrator_plugins.envs.adapters.workers import Worker
-from orchestrator_plugins.envs.adapters.worlds import Outcome, Worlds
+from orchestrator_plugins.envs.adapters.workers import GameProcess
+from orchestrator_plugins.envs.adapters.worlds import GameBatch, GameStep
 
 
 class Adapter(Environment):
@@ -18,7 +18,7 @@ class Adapter(Environment):
         self._worlds = (
             _SpreadWorlds(options, context)
             if options.workers
-            else Worlds(options, range(context.worlds), context.seed, context.render)
+            else GameBatch(options, range(context.worlds), context.seed, context.render)
         )
         self.spec = self._worlds.spec
 
@@ -47,10 +47,10 @@ class _SpreadWorlds:
         count = min(options.workers, context.worlds)
         edges = [context.worlds * index // count for index in range(count + 1)]
         self._shares = [range(start, stop) for start, stop in pairwise(edges)]
-        self._workers: list[Worker] = []
+        self._workers: list[GameProcess] = []
         try:
             for share in self._shares:
-                self._workers.append(Worker(share))
+                self._workers.append(GameProcess(share))
                 self._workers[-1].send("build", options, share, context.seed, context.render)
             self.spec, *_ = [worker.receive() for worker in self._workers]
         except BaseException:
@@ -62,7 +62,7 @@ class _SpreadWorlds:
             worker.send("reset", seed)
         return Sights.joined([worker.receive() for worker in self._workers])
 
-    def step(self, actions: Mapping[str, Actions]) -> Outcome:
+    def step(self, actions: Mapping[str, Actions]) -> GameStep:
         for worker, share in zip(self._workers, self._shares, strict=True):
             rows = slice(share.start, share.stop)
             own = {group: Actions(a.discrete[rows], a.continuous[rows]) for group, a in actions.items()}
@@ -80,9 +80,9 @@ class _SpreadWorlds:
             worker.wait()
 
 
-def _joined(shares: Sequence[Outcome]) -> Outcome:
+def _joined(shares: Sequence[GameStep]) -> GameStep:
     names = dict.fromkeys(name for share in shares for name in share.stats)
-    return Outcome(
+    return GameStep(
         Sights.joined([share.next for share in shares]),
         Sights.joined([share.final for share in shares]),
         np.concatenate([share.rewards for share in shares]),

@@ -15,7 +15,7 @@ from typing import IO, Any
 import psutil
 
 from orchestrator import UserError
-from orchestrator_plugins.envs.adapters.worlds import EnvironmentFault, Worlds
+from orchestrator_plugins.envs.adapters.worlds import EnvironmentFault, GameBatch
 
 _GRACE_SECONDS = 3.0
 """How long a worker has to close its environments."""
@@ -38,8 +38,8 @@ def _kill_with_children(pid: int) -> None:
                 each.kill()
 
 
-class Worker:
-    """`send` calls a method of its `Worlds`, and `receive` gives the result. The first call is `build`."""
+class GameProcess:
+    """`send` calls a method of its `GameBatch`, and `receive` gives the result. The first call is `build`."""
 
     def __init__(self, numbers: range) -> None:
         self._numbers = numbers
@@ -116,7 +116,7 @@ def _serve() -> None:
             answer: Any
             try:
                 if method == "build":
-                    worlds = Worlds(*arguments)
+                    worlds = GameBatch(*arguments)
                     answer = (worlds.spec,)
                 else:
                     answer = (getattr(worlds, method)(*arguments),)

@@ -30,7 +30,7 @@ class _AgentFault(Exception):
 
 
 @dataclass(slots=True)
-class Outcome:
+class GameStep:
     """A step of several worlds. Arrays are `[world, agent]` over all agents."""
 
     next: Sights
@@ -63,7 +63,7 @@ def _outer_streams_kept() -> Iterator[None]:
         set_bit_generator(numpy)
 
 
-class Worlds:
+class GameBatch:
     """Each world has global generators of its own, so it plays alike in any company and any process."""
 
     def __init__(self, options: SingleWorldOptions, numbers: range, seed: int, render: bool) -> None:
@@ -108,12 +108,12 @@ class Worlds:
             raise UserError(str(fault)) from fault
         return sights
 
-    def step(self, actions: Mapping[str, Actions]) -> Outcome:
+    def step(self, actions: Mapping[str, Actions]) -> GameStep:
         self._stepped = True
         final = Sights.empty(self.spec, len(self._worlds))
         shape = final.present.shape
         flags = np.zeros(shape, bool), np.zeros(shape, bool), np.zeros(shape[0], bool)
-        outcome = Outcome(final, final, np.zeros(shape, np.float32), *flags, {})
+        outcome = GameStep(final, final, np.zeros(shape, np.float32), *flags, {})
         with _outer_streams_kept():
             for row, (world, chosen) in enumerate(zip(self._worlds, self._native(actions), strict=True)):
                 world.steps += 1
@@ -184,7 +184,7 @@ class Worlds:
         except Exception as error:
             raise self._fault(world, error) from error
 
-    def _step_world(self, row: int, world: _World, chosen: dict[Any, Any], outcome: Outcome) -> None:
+    def _step_world(self, row: int, world: _World, chosen: dict[Any, Any], outcome: GameStep) -> None:
         observations, rewards, terminations, truncations, infos = world.game.step(chosen)
         final, acted = outcome.final, world.live
         live = [a for a in world.game.agents if not (terminations.get(a) or truncations.get(a))]
@@ -238,7 +238,7 @@ class Worlds:
             if not np.isfinite(sights.state[row]).all():
                 raise ValueError("its state() holds a NaN or an infinity")
 
-    def _count(self, outcome: Outcome, row: int, columns: int | slice, info: Mapping[Any, Any]) -> None:
+    def _count(self, outcome: GameStep, row: int, columns: int | slice, info: Mapping[Any, Any]) -> None:
         for name, value in entries(info):
             if not (isinstance(value, _NUMBERS) and math.isfinite(value)):
                 continue

@@ -3,7 +3,8 @@
 The names below are public, for users' own scenarios. None of them imports numba.
 """
 
-from orchestrator_plugins.envs.particles.options import ParticleOptions, scenario_plugin
+from orchestrator_plugins.envs.particles.declaring import scenario_plugin
+from orchestrator_plugins.envs.particles.options import ParticleOptions
 from orchestrator_plugins.envs.particles.scenario import Scenario
 from orchestrator_plugins.envs.particles.worlds import Agent, Body, Worlds
 

@@ -1,6 +1,7 @@
 from orchestrator import EnvPlugin, hookimpl
 from orchestrator_plugins.envs.particles import classics, populations
-from orchestrator_plugins.envs.particles.options import OwnScenarioOptions, particle_plugin
+from orchestrator_plugins.envs.particles.declaring import particle_plugin
+from orchestrator_plugins.envs.particles.options import OwnScenarioOptions
 
 
 @hookimpl

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from orchestrator import option
-from orchestrator_plugins.envs.particles.options import MAX_BODIES, ParticleOptions, particle_plugin
+from orchestrator_plugins.envs.particles.declaring import particle_plugin
+from orchestrator_plugins.envs.particles.options import MAX_BODIES, ParticleOptions
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ MAX_ACTION = 100_000
 """Continuous values and discrete choices, together."""
 
 
-class Choice(NamedTuple):
+class PlayerAction(NamedTuple):
     """One agent's action."""
 
     discrete: list[int]
@@ -94,13 +94,13 @@ class Report:
     def agent(self) -> tuple[str, int]:
         return self.behaviour.label, self.id
 
-    def neutral(self) -> Choice:
+    def neutral(self) -> PlayerAction:
         """Zeros or, where the mask forbids that, a branch's first allowed choice."""
         behaviour = self.behaviour
         discrete = [0] * len(behaviour.branches)
         if self.allowed is not None:
             discrete = [int(branch.argmax()) for branch in behaviour.by_branch(self.allowed)]
-        return Choice(discrete, [0.0] * behaviour.continuous)
+        return PlayerAction(discrete, [0.0] * behaviour.continuous)
 
 
 @dataclass(slots=True)

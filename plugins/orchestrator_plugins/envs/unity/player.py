@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator import EnvContext
 from orchestrator_plugins.envs.unity import link
-from orchestrator_plugins.envs.unity.behaviours import Batch, Choice, Report
+from orchestrator_plugins.envs.unity.behaviours import Batch, PlayerAction, Report
 from orchestrator_plugins.envs.unity.channels import channels_for
 from orchestrator_plugins.envs.unity.errors import Malformed, PlayerError
 from orchestrator_plugins.envs.unity.launching import Process, find_executable, new_folder
@@ -69,7 +69,7 @@ class Player:
     def reset(self) -> None:
         self._link.reply(self.protocol.reset(self._side_channel()))
 
-    def act(self, choices: Sequence[Choice]) -> None:
+    def act(self, choices: Sequence[PlayerAction]) -> None:
         """One choice for each decision of the last batch."""
         self._link.reply(self.protocol.act(self._decisions, choices, self._side_channel()))
 

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from orchestrator import Part
 from orchestrator_plugins.envs.unity import schema
-from orchestrator_plugins.envs.unity.behaviours import Batch, Behaviour, Choice, Report
+from orchestrator_plugins.envs.unity.behaviours import Batch, Behaviour, PlayerAction, Report
 from orchestrator_plugins.envs.unity.errors import Malformed, PlayerError
 from orchestrator_plugins.envs.unity.images import Array, decode_picture, decode_pngs, png_size
 from orchestrator_plugins.envs.unity.options import LARGEST_FLOAT32, UnityOptions, sampler_of
@@ -64,7 +64,7 @@ class Protocol(ABC):
     @abstractmethod
     def reset(self, side_channel: bytes) -> bytes: ...
 
-    def act(self, decisions: Sequence[Report], choices: Sequence[Choice], side_channel: bytes) -> bytes:
+    def act(self, decisions: Sequence[Report], choices: Sequence[PlayerAction], side_channel: bytes) -> bytes:
         envelope = self._command(side_channel)
         pairs = zip(decisions, choices, strict=True)
         for label, own in groupby(pairs, lambda pair: pair[0].behaviour.label):
@@ -147,7 +147,7 @@ class Protocol(ABC):
     def _observe(self, sensor: Part, given: Any) -> Array: ...
 
     @abstractmethod
-    def _action(self, choice: Choice) -> Mapping[str, Any]: ...
+    def _action(self, choice: PlayerAction) -> Mapping[str, Any]: ...
 
 
 class Current(Protocol):
@@ -223,7 +223,7 @@ class Current(Protocol):
         image = decode_pngs(given.png, height, width, channels, list(given.mapping))
         return image.transpose(2, 0, 1) if sensor.channels_first else image
 
-    def _action(self, choice: Choice) -> Mapping[str, Any]:
+    def _action(self, choice: PlayerAction) -> Mapping[str, Any]:
         return {**choice._asdict(), "old_values": [*choice.continuous, *choice.discrete]}
 
 
@@ -293,7 +293,7 @@ class Legacy(Protocol):
         picture = decode_picture(given, height, width)
         return picture.mean(2) if channels == 1 else picture
 
-    def _action(self, choice: Choice) -> Mapping[str, Any]:
+    def _action(self, choice: PlayerAction) -> Mapping[str, Any]:
         return {"values": choice.continuous or choice.discrete}
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 
 from orchestrator import Actions
-from orchestrator_plugins.envs.unity.behaviours import Behaviour, Choice, Report
+from orchestrator_plugins.envs.unity.behaviours import Behaviour, PlayerAction, Report
 from orchestrator_plugins.envs.unity.errors import PlayerError
 from orchestrator_plugins.envs.unity.layout import NOT_TOGETHER, Layout
 from orchestrator_plugins.envs.unity.ledger import Ledger
@@ -28,9 +28,9 @@ class Scene:
         self._player.reset()
 
     def act(self, actions: Mapping[str, Actions]) -> None:
-        def choice(seat: Seat) -> Choice:
+        def choice(seat: Seat) -> PlayerAction:
             own = actions[seat.group_name]
-            return Choice(own.discrete[seat.at].tolist(), own.continuous[seat.at].tolist())
+            return PlayerAction(own.discrete[seat.at].tolist(), own.continuous[seat.at].tolist())
 
         self._player.channels.step()
         self._player.act([choice(seat) if seat else report.neutral() for report, seat in self._asking])

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 import psutil
 
-from orchestrator.errors import UserError, describe
+from orchestrator.base.errors import UserError, describe
 
 # Any other line is the logger's own output.
 WARNING, DONE = "\0warning ", "\0done"

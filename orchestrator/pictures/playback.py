@@ -11,16 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
+from orchestrator.base.errors import UserError, describe
+from orchestrator.base.text import short_path
 from orchestrator.config.schema import Choice
 from orchestrator.contracts.environment import EnvContext
 from orchestrator.contracts.plugin import EnvPlugin
 from orchestrator.contracts.spec import Array
-from orchestrator.errors import UserError, describe
+from orchestrator.discovery.registry import load_factory
 from orchestrator.pictures.camera import Camera
 from orchestrator.pictures.recording import FORMAT
 from orchestrator.pictures.screens import Screen
-from orchestrator.registry import load_factory
-from orchestrator.text import short_path
 
 
 class Recording:

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
+from orchestrator.base.errors import UserError
 from orchestrator.contracts.plugin import AlgoPlugin, Trait
 from orchestrator.contracts.spec import EnvSpec
-from orchestrator.errors import UserError
-from orchestrator.registry import registry
+from orchestrator.discovery.registry import registry
 
 
 def traits_of(spec: EnvSpec, team: str) -> set[Trait]:

@@ -19,13 +19,13 @@ from typing import IO, Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
+from orchestrator.base.errors import UserError, describe
+from orchestrator.base.text import command
 from orchestrator.config.schema import Choice
 from orchestrator.contracts.logger import RunInfo
 from orchestrator.contracts.plugin import LoggerPlugin
-from orchestrator.errors import UserError, describe
-from orchestrator.text import command
-from orchestrator.training import logger_host
-from orchestrator.training.logger_secrets import unmasked_options, without_secrets
+from orchestrator.tracking import logger_host
+from orchestrator.tracking.logger_secrets import unmasked_options, without_secrets
 
 EXIT_WAIT_SECONDS = 13.0  # with the interpreter's own exit, under 15
 _HURRIED_WAIT_SECONDS = 0.2

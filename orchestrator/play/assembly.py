@@ -4,16 +4,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.compatibility import require_fit
+from orchestrator.base.errors import UserError, print_warning, suggest
+from orchestrator.base.machine import MemoryBudget
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.environment import EnvContext, Environment
 from orchestrator.contracts.learner import Learner, LearnerContext, Policy, PolicyContext
 from orchestrator.contracts.plugin import Trait
 from orchestrator.contracts.spec import EnvSpec
-from orchestrator.errors import UserError, print_warning, suggest
-from orchestrator.machine import MemoryBudget
-from orchestrator.registry import load_factory
-from orchestrator.training.randomness import derive_seed
+from orchestrator.discovery.compatibility import require_fit
+from orchestrator.discovery.registry import load_factory
+from orchestrator.play.randomness import derive_seed
 
 # A step holds the observations several times over: before, after, final, and a learner's copies.
 _OBSERVATION_COPIES = 6

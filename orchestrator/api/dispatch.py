@@ -6,9 +6,9 @@ from pathlib import Path
 
 from orchestrator.config.composition import compose_run
 from orchestrator.contracts.workflow import RunResult
-from orchestrator.launch import resume_run, start_run
-from orchestrator.sweeps.manifest import Manifest
+from orchestrator.store.manifest import Manifest
 from orchestrator.sweeps.request import is_sweep
+from orchestrator.training.launch import resume_run, start_run
 
 
 def run(overrides: Sequence[str] = ()) -> RunResult:

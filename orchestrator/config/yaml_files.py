@@ -8,8 +8,8 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from orchestrator.errors import UserError
-from orchestrator.text import byte_size
+from orchestrator.base.errors import UserError
+from orchestrator.base.text import byte_size
 
 MAX_BYTES = 1_000_000
 

@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 
 import pluggy
 
+from orchestrator.base.errors import UserError, describe, suggest
 from orchestrator.contracts.hooks import ENTRY_POINT_GROUP, Hooks
 from orchestrator.contracts.plugin import API_VERSION, Factory, Plugin
-from orchestrator.errors import UserError, describe, suggest
-from orchestrator.sources import load_source
+from orchestrator.discovery.sources import load_source
 
 P = TypeVar("P", bound=Plugin)
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parent.parent
 # A wheel holds conf/ inside the package; a checkout, beside it.
 CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 

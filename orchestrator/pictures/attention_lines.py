@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from orchestrator.base.errors import UserError
+from orchestrator.base.text import byte_size
 from orchestrator.contracts.environment import Environment, View
 from orchestrator.contracts.learner import Policy
 from orchestrator.contracts.spec import Array
-from orchestrator.errors import UserError
 from orchestrator.pictures.camera import Camera
 from orchestrator.pictures.screens import Screen
-from orchestrator.text import byte_size
 
 MAX_BYTES = 10**9
 

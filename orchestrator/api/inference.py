@@ -8,24 +8,24 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator.base.errors import UserError, suggest
+from orchestrator.base.machine import require_device
+from orchestrator.base.text import redact
 from orchestrator.config.amendment import amend_for_play
 from orchestrator.config.schema import Choice, RunConfig
 from orchestrator.contracts.environment import Environment, Observation, View
 from orchestrator.contracts.learner import Policy, PolicyContext, Tree
 from orchestrator.contracts.plugin import AlgoPlugin
 from orchestrator.contracts.spec import EnvSpec, Group
-from orchestrator.errors import UserError, suggest
-from orchestrator.machine import require_device
-from orchestrator.pictures.files import draft_of
+from orchestrator.pictures.output_files import draft_of
 from orchestrator.pictures.recording import Recorder
-from orchestrator.saved_policy import require_same_spaces, restored_policy
+from orchestrator.play.assembly import build_env
+from orchestrator.play.episodes import Episodes
+from orchestrator.play.evaluation import Watcher, evaluation_seed, play
+from orchestrator.play.randomness import derive_seed, torch_threads
+from orchestrator.play.saved_policy import require_same_spaces, restored_policy
 from orchestrator.store.run_dir import RunDir
-from orchestrator.stored_plugins import explaining_missing_plugins, stored_algorithms
-from orchestrator.text import redact
-from orchestrator.training.assembly import build_env
-from orchestrator.training.episodes import Episodes
-from orchestrator.training.evaluation import Watcher, evaluation_seed, play
-from orchestrator.training.randomness import derive_seed, torch_threads
+from orchestrator.store.stored_plugins import explaining_missing_plugins, stored_algorithms
 
 
 class LoadedPolicy:

@@ -5,10 +5,10 @@ import re
 from dataclasses import fields, replace
 from typing import Any
 
+from orchestrator.base.errors import UserError
+from orchestrator.base.text import REDACTED, redact
 from orchestrator.config.schema import Choice
 from orchestrator.contracts.plugin import LoggerPlugin
-from orchestrator.errors import UserError
-from orchestrator.text import REDACTED, redact
 
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|PASSWORD|SECRET)$")
 _SHORTEST_SECRET = 6  # shorter values, such as "true", would match ordinary words

@@ -6,17 +6,17 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+from orchestrator.base.machine import require_device
+from orchestrator.base.signals import StopRequest, stop_on_signals
+from orchestrator.base.text import file_name
 from orchestrator.config.amendment import amend_for_resume
 from orchestrator.config.composition import Composed
 from orchestrator.config.schema import BUDGETS, RunConfig
 from orchestrator.contracts.workflow import RunResult
-from orchestrator.machine import require_device
 from orchestrator.store.locks import locked
 from orchestrator.store.provenance import new_record
 from orchestrator.store.run_dir import RunDir
-from orchestrator.stored_plugins import explaining_missing_plugins
-from orchestrator.text import file_name
-from orchestrator.training.signals import StopRequest, stop_on_signals
+from orchestrator.store.stored_plugins import explaining_missing_plugins
 
 
 def start_run(composed: Composed, overrides: Sequence[str], started: float) -> RunResult:

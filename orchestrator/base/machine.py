@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from orchestrator.errors import UserError
-from orchestrator.text import byte_size
+from orchestrator.base.errors import UserError
+from orchestrator.base.text import byte_size
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from orchestrator.base.errors import UserError, suggest
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.environment import Step, View
 from orchestrator.contracts.learner import Tree
 from orchestrator.contracts.spec import Array, EnvSpec, Reduction
-from orchestrator.errors import UserError, suggest
 
 Episodes = dict[str, Array]
 """One value for each episode, by metric name without `train/` or `eval/`. NaN: none for that episode."""

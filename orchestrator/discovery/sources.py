@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from orchestrator.errors import UserError, describe, suggest
+from orchestrator.base.errors import UserError, describe, suggest
 
 
 def _split(reference: str) -> tuple[str, str]:

@@ -7,21 +7,21 @@ from itertools import count
 import numpy as np
 
 from orchestrator.contracts.environment import Environment, Step, View
-from orchestrator.random_policy import random_actions
-from orchestrator.testing.comparing import Ledger
+from orchestrator.play.random_policy import random_actions
+from orchestrator.testing.comparing import WriteWatch
 from orchestrator.testing.shapes import require_step, require_view
 
 MIN_STEPS, MAX_STEPS, MAX_SECONDS, MAX_BYTES = 30, 1_100, 3.0, 100_000_000
 
 
-class Recording:
+class RandomPlay:
     """Plays `steps` steps or, within the limits above, until each world has ended two episodes."""
 
     def __init__(self, env: Environment, view: View, steps: int | None = None) -> None:
         require_view(view, env.spec, env.worlds, "reset()")
         self.spec, self.worlds = env.spec, env.worlds
-        self.ledger = Ledger()
-        self.ledger.note(view, "reset()")
+        self.watch = WriteWatch()
+        self.watch.note(view, "reset()")
         self.views = [deepcopy(view)]
         """What each step started from, and what the last one led to."""
         self.steps: list[Step] = []
@@ -30,14 +30,14 @@ class Recording:
         for taken in count(1):
             seen = self.views[-1].groups
             actions = {g.name: random_actions(g.actions, seen[g.name], rng) for g in env.spec.groups}
-            self.ledger.note(actions, "actions")
+            self.watch.note(actions, "actions")
             require_step(step := env.step(actions), env.spec, env.worlds)
-            self.ledger.note(step, "step()")
+            self.watch.note(step, "step()")
             self.steps.append(deepcopy(step))
             self.views.append(self.steps[-1].view)
             episodes += step.episode_over
             enough = taken >= MIN_STEPS and episodes.min() >= 2
-            spent = taken >= MAX_STEPS or time.monotonic() > deadline or self.ledger.size > MAX_BYTES
+            spent = taken >= MAX_STEPS or time.monotonic() > deadline or self.watch.size > MAX_BYTES
             if taken == steps or (steps is None and (enough or spent)):
                 break
 

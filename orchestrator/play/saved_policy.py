@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from orchestrator.base.errors import UserError, suggest
 from orchestrator.config.schema import Choice
 from orchestrator.contracts.environment import Actions, View
 from orchestrator.contracts.learner import Policy, PolicyContext, Tree
 from orchestrator.contracts.plugin import AlgoPlugin
 from orchestrator.contracts.spec import Array, EnvSpec, Group
-from orchestrator.errors import UserError, suggest
-from orchestrator.registry import load_factory
+from orchestrator.discovery.registry import load_factory
+from orchestrator.play.randomness import seeded_global_streams
 from orchestrator.store.run_dir import RunDir
-from orchestrator.stored_plugins import stored_algorithms
-from orchestrator.training.randomness import seeded_global_streams
+from orchestrator.store.stored_plugins import stored_algorithms
 
 
 def require_same_spaces(algo: AlgoPlugin, trained: Sequence[Group], now: Sequence[Group]) -> None:

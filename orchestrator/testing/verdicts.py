@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.errors import UserError, describe
-from orchestrator.text import redact, short_path
+from orchestrator.base.errors import UserError, describe
+from orchestrator.base.text import redact, short_path
 
 _CORE = Path(__file__).parent.parent
 
@@ -33,7 +33,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Verdict:
     subject: str
     check: str
     status: Literal["passed", "failed", "skipped"]
@@ -62,7 +62,7 @@ def explain(error: BaseException) -> str:
     )
 
 
-def run_checks(subject: str, checks: Iterable[Check]) -> Iterator[Outcome]:
+def run_checks(subject: str, checks: Iterable[Check]) -> Iterator[Verdict]:
     lacking = None
     for check in checks:
         try:
@@ -72,11 +72,11 @@ def run_checks(subject: str, checks: Iterable[Check]) -> Iterator[Outcome]:
         except Refused as refusal:
             raise UserError(str(refusal)) from refusal
         except Skip as skip:
-            outcome = Outcome(subject, check.name, "skipped", redact(str(skip)))
+            outcome = Verdict(subject, check.name, "skipped", redact(str(skip)))
         except (Exception, SystemExit) as error:
-            outcome = Outcome(subject, check.name, "failed", redact(explain(error)))
+            outcome = Verdict(subject, check.name, "failed", redact(explain(error)))
         else:
-            outcome = Outcome(subject, check.name, "passed")
+            outcome = Verdict(subject, check.name, "passed")
         if check.basic and outcome.status != "passed":
             lacking = lacking or check.name
         yield outcome

@@ -8,13 +8,13 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+from orchestrator.base.errors import UserError
 from orchestrator.config.schema import Choice
 from orchestrator.contracts.environment import Actions, EnvContext, Environment, View
 from orchestrator.contracts.parts import Array, Part, nest, nest_observation
 from orchestrator.contracts.plugin import EnvPlugin
 from orchestrator.contracts.spec import ActionSpace, Group
-from orchestrator.errors import UserError
-from orchestrator.registry import load_factory
+from orchestrator.discovery.registry import load_factory
 
 
 def parallel_env(name: str, **options: Any) -> "SingleWorld":

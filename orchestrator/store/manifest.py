@@ -6,11 +6,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from orchestrator.base.errors import UserError
+from orchestrator.base.file_names import MANIFEST
+from orchestrator.base.text import redact
 from orchestrator.contracts.workflow import Ranking
-from orchestrator.errors import UserError
 from orchestrator.store.atomic import write_text
-from orchestrator.store.run_dir import FORMAT, MANIFEST, require_readable_format
-from orchestrator.text import redact
+from orchestrator.store.run_dir import FORMAT, require_readable_format
 
 
 @dataclass

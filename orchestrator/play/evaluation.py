@@ -6,13 +6,13 @@ from typing import Protocol
 
 import numpy as np
 
+from orchestrator.base.errors import Stopped
 from orchestrator.config.schema import EvalSettings
 from orchestrator.contracts.environment import Actions, Environment, Step, View
 from orchestrator.contracts.learner import Policy
 from orchestrator.contracts.spec import Array
-from orchestrator.errors import Stopped
-from orchestrator.training.episodes import Episodes, EpisodeTracker, Means
-from orchestrator.training.randomness import derive_seed, seeded_global_streams
+from orchestrator.play.episodes import Episodes, EpisodeTracker, Means
+from orchestrator.play.randomness import derive_seed, seeded_global_streams
 
 
 class Watcher(Protocol):

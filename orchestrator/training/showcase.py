@@ -4,18 +4,18 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 
+from orchestrator.base.errors import Stopped, UserError, describe
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.learner import Tree
-from orchestrator.errors import Stopped, UserError, describe
 from orchestrator.pictures.camera import Camera
-from orchestrator.pictures.files import draft_of
+from orchestrator.pictures.output_files import draft_of
 from orchestrator.pictures.screens import Screen, Window, WindowClosed, video
+from orchestrator.play.assembly import build_env, build_policies
+from orchestrator.play.evaluation import evaluation_seed, play
+from orchestrator.play.randomness import seeded_global_streams
 from orchestrator.store.run_dir import RunDir
 from orchestrator.store.trees import copy_tree
-from orchestrator.training.assembly import build_env, build_policies
-from orchestrator.training.evaluation import evaluation_seed, play
-from orchestrator.training.loggers import Loggers
-from orchestrator.training.randomness import seeded_global_streams
+from orchestrator.tracking.loggers import Loggers
 from orchestrator.training.schedule import Cadence
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from orchestrator.base.errors import UserError
 from orchestrator.config.schema import Choice, team_algorithm
 from orchestrator.contracts.plugin import AlgoPlugin
-from orchestrator.errors import UserError
-from orchestrator.registry import LOCAL_FILE, REGISTERED, MissingPlugin, registry
+from orchestrator.discovery.registry import LOCAL_FILE, REGISTERED, MissingPlugin, registry
 from orchestrator.store.run_dir import RunDir
 
 

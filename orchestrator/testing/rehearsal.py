@@ -6,17 +6,17 @@ from copy import deepcopy
 from numbers import Real
 from typing import Any
 
+from orchestrator.base.machine import MemoryBudget
 from orchestrator.config.schema import Choice, RunConfig
 from orchestrator.contracts.environment import Actions, Environment, View
 from orchestrator.contracts.learner import Learner, LearnerContext, Policy, PolicyContext, Transition, Tree
 from orchestrator.contracts.plugin import AlgoPlugin
-from orchestrator.machine import MemoryBudget
-from orchestrator.random_policy import RandomPolicy
-from orchestrator.registry import load_factory
-from orchestrator.testing.comparing import Ledger, as_saved
-from orchestrator.testing.outcomes import require
+from orchestrator.discovery.registry import load_factory
+from orchestrator.play.assembly import learner_context
+from orchestrator.play.random_policy import RandomPolicy
+from orchestrator.testing.comparing import WriteWatch, as_saved
 from orchestrator.testing.shapes import require_actions, require_type
-from orchestrator.training.assembly import learner_context
+from orchestrator.testing.verdicts import require
 from orchestrator.training.interaction import Interaction
 
 STEP_LIMIT = 100_000
@@ -49,16 +49,16 @@ class Watched(Learner):
             "the learner has no policy. Set self.policy to a Policy in __init__.",
         )
         self.learner, self.policy, self._groups = learner, learner.policy, context.groups
-        self.ledger: Ledger | None = None
+        self.watch: WriteWatch | None = None
         self.trace: list[dict[str, Any]] = []
         """Each turn's actions and metrics."""
 
     def act(self, view: View) -> Mapping[str, Actions]:
-        if self.ledger:
-            self.ledger.note(view, "view")
+        if self.watch:
+            self.watch.note(view, "view")
         require_actions(actions := self.learner.act(view), self._groups, view, "act()")
-        if self.ledger:
-            self.ledger.note(actions, "act()")
+        if self.watch:
+            self.watch.note(actions, "act()")
         taken = {
             name: [array[view.groups[name].acts] for array in (own.discrete, own.continuous)]
             for name, own in actions.items()
@@ -67,8 +67,8 @@ class Watched(Learner):
         return actions
 
     def learn(self, transition: Transition) -> Mapping[str, float]:
-        if self.ledger:
-            self.ledger.note(transition, "transition")
+        if self.watch:
+            self.watch.note(transition, "transition")
         metrics = self.learner.learn(transition)
         require(isinstance(metrics, Mapping), "learn must return a dict of metrics. Return {} for none.")
         for name, value in metrics.items():
@@ -89,7 +89,7 @@ class Watched(Learner):
         self.learner.abandon_episodes()
 
 
-class Trial:
+class Rehearsal:
     def __init__(
         self, config: RunConfig, algo: Choice[AlgoPlugin], env: Environment, team: str, resuming: bool = False
     ) -> None:

@@ -1,0 +1,1 @@
+"""The functions behind `orchestrator.run`, `load_policy` and `parallel_env`."""

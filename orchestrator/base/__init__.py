@@ -1,0 +1,1 @@
+"""What every other layer uses: errors, text, signals, file names and the machine."""

@@ -1,0 +1,1 @@
+"""Finds plugins, and judges which algorithms fit a task."""

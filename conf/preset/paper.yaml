@@ -2,6 +2,8 @@
 - algo: [maddpg, ddpg]
   settings:
     algo: &maddpg
+      agent_id: false
+      normalise_observations: false
       hidden: [64, 64]
       share_weights: false
       reward: own
@@ -62,7 +64,9 @@
 - algo: bicnet
   settings:
     algo: &bicnet
-      width: 64
+      agent_id: false
+      normalise_observations: false
+      hidden: [64]
       gamma: 0.95
       lr: 0.001
       lr_final: 1.0
@@ -72,7 +76,7 @@
       warmup: 200
       random_warmup: false
       replay_size: 1000000
-      discrete: softmax
+      gumbel: none
       huber: 1.0
       predict_observation: 1.0
       predict_reward: 1.0

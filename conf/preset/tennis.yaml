@@ -9,6 +9,8 @@
   env: tennis
   settings:
     algo: &maddpg
+      agent_id: false
+      normalise_observations: false
       reward: team
       reward_scale: 1000.0
       logit_penalty: 1.0

@@ -2,6 +2,8 @@
   env: simple_spread
   settings:
     algo: &spread
+      agent_id: false
+      normalise_observations: false
       gamma: 0.85
       lr: 5.0e-3
       lr_final: 0.2
@@ -18,7 +20,7 @@
   settings:
     algo:
       <<: *spread
-      width: 48
+      hidden: [48]
       memory: 8
       batch_size: 400
       gamma: 0.8

@@ -2,6 +2,8 @@
   env: simple_spread
   settings:
     algo: &sorted
+      agent_id: false
+      normalise_observations: false
       reward: team
       sort_entities: true
       gamma: 0.85
@@ -36,6 +38,8 @@
   env: simple_spread
   settings:
     algo: &particles
+      agent_id: false
+      normalise_observations: false
       reward: team
       gamma: 0.85
       lr: 5.0e-3
@@ -69,6 +73,14 @@
   env: gymnasium
   when: {id: Pendulum-v1}
   settings:
-    algo: {reward_scale: 0.1, gamma: 0.98, lr: 3.0e-3, lr_final: 0.1, tau: 0.02, update_every: 8, batch_size: 128}
+    algo:
+      normalise_observations: false
+      reward_scale: 0.1
+      gamma: 0.98
+      lr: 3.0e-3
+      lr_final: 0.1
+      tau: 0.02
+      update_every: 8
+      batch_size: 128
     train: {steps: 48000, worlds: 8}
     eval: {every: 8000}

@@ -5,6 +5,7 @@
   when: &foraging {id: "lbforaging:Foraging-8x8-2p-2f-coop-v3"}
   settings:
     algo:
+      agent_id: false
       normalise_observations: true
       dueling: 0.05
       reward_scale: 10
@@ -25,6 +26,14 @@
   env: gymnasium
   when: *foraging
   settings:
-    algo: {reward: team, gamma: 0.95, gae_lambda: 0.9, lr: 3.0e-3, lr_final: 0.3, rollout_steps: 50, entropy: 0.003}
+    algo:
+      agent_id: false
+      reward: team
+      gamma: 0.95
+      gae_lambda: 0.9
+      lr: 3.0e-3
+      lr_final: 0.3
+      rollout_steps: 50
+      entropy: 0.003
     train: {steps: 600000, worlds: 64}
     eval: *evaluation

@@ -3,6 +3,8 @@
   env: food_collect
   settings:
     algo: &growing
+      agent_id: false
+      normalise_observations: false
       reward: team
       gamma: 0.85
       lr: 5.0e-3
@@ -48,6 +50,8 @@
   env: grassland
   settings:
     algo:
+      agent_id: false
+      normalise_observations: false
       reward_scale: 5.0
       huber: 5.0
       gamma: 0.85

@@ -2,6 +2,7 @@
   env: simple_spread
   settings: &spread
     algo: &particles
+      agent_id: false
       reward: team
       sort_entities: true
       gamma: 0.85

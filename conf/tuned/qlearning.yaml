@@ -2,6 +2,8 @@
   env: simple_spread
   settings:
     algo: &spread
+      agent_id: false
+      normalise_observations: false
       sort_entities: true
       gamma: 0.85
       lr: 5.0e-3

@@ -2,6 +2,8 @@
   env: simple_spread
   settings:
     algo:
+      agent_id: false
+      normalise_observations: false
       reward: team
       sort_entities: true
       gamma: 0.85

@@ -3,6 +3,8 @@
   env: tennis
   settings:
     algo:
+      agent_id: false
+      normalise_observations: false
       reward: team
       reward_scale: 1000.0  # observations reach 30, and an untrained critic's values would drown rewards of 0.1
       logit_penalty: 1.0

@@ -16,7 +16,7 @@ from orchestrator.config.schema import Choice, RunConfig
 from orchestrator.contracts.environment import Environment, Observation, View
 from orchestrator.contracts.learner import Policy, PolicyContext, Tree
 from orchestrator.contracts.plugin import AlgoPlugin
-from orchestrator.contracts.spec import EnvSpec, Group
+from orchestrator.contracts.spec import Array, EnvSpec, Group
 from orchestrator.pictures.output_files import draft_of
 from orchestrator.pictures.recording import Recorder
 from orchestrator.play.assembly import build_env
@@ -44,25 +44,51 @@ class LoadedPolicy:
             policy.reset(derive_seed(self._episodes, team))
         self._episodes += 1
 
-    def act(self, observations: Mapping[Any, Any], masks: Mapping[Any, Any] | None = None) -> dict[Any, Any]:
+    def act(
+        self,
+        observations: Mapping[Any, Any],
+        masks: Mapping[Any, Any] | None = None,
+        deterministic: bool = True,
+    ) -> dict[Any, Any]:
         """An action, in the environment's own format, for each agent that is given. Others count as absent.
 
-        A mask lists all branches' choices side by side, true where a choice is allowed.
+        A mask lists all branches' choices side by side, true where a choice is allowed. Samples come from
+        torch's global generator.
         """
-        # A spec keeps every agent's id as text, but some environments use numbers.
-        ids, masks = list(observations), {str(agent): mask for agent, mask in (masks or {}).items()}
-        observations = {str(agent): seen for agent, seen in observations.items()}
-        for agent in (observations.keys() | masks.keys()) - set(self.agents):
-            raise UserError(f"This policy has no agent {agent!r}. {suggest(str(agent), self.agents)}")
-        view = View({group.name: _one_world(group, observations, masks) for group in self._spec.groups})
-        chosen = {}
+        view, chosen = self._view(observations, masks), {}
         for team, policy in self._policies.items():
-            actions = policy.act(view)
+            actions = policy.act(view) if deterministic else policy.sample(view)
             for group in self._spec.teams[team]:
                 own = actions[group.name]
                 for slot, agent in enumerate(group.agents):
                     chosen[agent] = group.actions.to_native(own.discrete[0, slot], own.continuous[0, slot])
-        return {agent: chosen[str(agent)] for agent in ids}
+        return {agent: chosen[str(agent)] for agent in observations}
+
+    def probabilities(
+        self, observations: Mapping[Any, Any], masks: Mapping[Any, Any] | None = None
+    ) -> dict[Any, Array]:
+        """For each agent that is given, those with which it would now sample, laid out like a mask.
+
+        It leaves any hidden state as it is, so call it before `act` on the same observations.
+        """
+        view = self._view(observations, masks)
+        found: dict[str, Array] = {}
+        for team, policy in self._policies.items():
+            groups = [group for group in self._spec.teams[team] if view.groups[group.name].present.any()]
+            for group in (group for group in groups if not group.actions.branches):
+                raise UserError(f"{group.name} has only continuous actions, which have no probabilities.")
+            by_group = policy.probabilities(view) if groups else {}
+            for group in groups:
+                found |= dict(zip(group.agents, by_group[group.name][0], strict=True))
+        return {agent: found[str(agent)] for agent in observations}
+
+    def _view(self, observations: Mapping[Any, Any], masks: Mapping[Any, Any] | None) -> View:
+        # A spec keeps every agent's id as text, but some environments use numbers.
+        masks = {str(agent): mask for agent, mask in (masks or {}).items()}
+        observations = {str(agent): seen for agent, seen in observations.items()}
+        for agent in (observations.keys() | masks.keys()) - set(self.agents):
+            raise UserError(f"This policy has no agent {agent!r}. {suggest(str(agent), self.agents)}")
+        return View({group.name: _one_world(group, observations, masks) for group in self._spec.groups})
 
 
 def _one_world(group: Group, observations: Mapping[str, Any], masks: Mapping[str, Any]) -> Observation:
@@ -141,7 +167,7 @@ def saved_play(
     seeded = config if seed is None else replace(config, seed=seed)
     with torch_threads(config.threads), closing(build_env(seeded, "eval", None, render)) as env:
         for team, groups in env.spec.teams.items():
-            require_same_spaces(config.algo_of(team).plugin, run.spec().teams.get(team, ()), groups)
+            require_same_spaces(config.algo_of(team), run.spec().teams.get(team, ()), groups)
         algorithms = {team: config.algo_of(team) for team in env.spec.teams}
         yield SavedPlay(
             config, env, restore_policies(algorithms, env.spec, saved, config.device), saved["step"]

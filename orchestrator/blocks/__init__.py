@@ -6,19 +6,25 @@ The blocks draw on torch's global generator, which the core seeds, saves, and sh
 from orchestrator.blocks.actions import ActionCodec
 from orchestrator.blocks.advantages import generalised_advantages
 from orchestrator.blocks.attention import EntityEncoder, attend
-from orchestrator.blocks.batches import ObservationBatch, joined, masked_mean
+from orchestrator.blocks.batches import ObservationBatch, ViewBatch, joined, masked_mean, side_by_side
 from orchestrator.blocks.distributions import ActionDistribution
+from orchestrator.blocks.encoder import Encoder, GroupNetworks, Network
 from orchestrator.blocks.episode_replay import EpisodeBatch, EpisodeReplay
 from orchestrator.blocks.images import ImageEncoder
-from orchestrator.blocks.networks import StackedMLP, load_weights, weight_sets
-from orchestrator.blocks.normaliser import RunningNormaliser
+from orchestrator.blocks.joint_encoder import JointEncoder
+from orchestrator.blocks.networks import StackedMLP, StackedParameter, weight_sets
+from orchestrator.blocks.normaliser import ObservationStatistics, RunningNormaliser
 from orchestrator.blocks.off_policy import ActionNoise, UpdateSchedule, other_teams_next_actions, team_alone
 from orchestrator.blocks.optimiser import Optimiser, Target, linear_schedule
 from orchestrator.blocks.plugged_network import PluggedNetwork
+from orchestrator.blocks.policy import NetworkPolicy
 from orchestrator.blocks.recurrent import StackedGRU
 from orchestrator.blocks.replay import Replay
+from orchestrator.blocks.replay_buffer import ReplayBatch, ReplayBuffer
+from orchestrator.blocks.rollout import Rollout, RolloutBatch
 from orchestrator.blocks.sorting import EntitySorter
 from orchestrator.blocks.transition_replay import TransitionBatch, TransitionReplay
+from orchestrator.blocks.weights import load_weights, mix_weights
 from orchestrator.play.random_policy import RandomPolicy
 from orchestrator.play.saved_policy import SavedPolicy
 
@@ -26,31 +32,45 @@ __all__ = [
     "ActionCodec",
     "ActionDistribution",
     "ActionNoise",
+    "Encoder",
     "EntityEncoder",
     "EntitySorter",
     "EpisodeBatch",
     "EpisodeReplay",
+    "GroupNetworks",
     "ImageEncoder",
+    "JointEncoder",
+    "Network",
+    "NetworkPolicy",
     "ObservationBatch",
+    "ObservationStatistics",
     "Optimiser",
     "PluggedNetwork",
     "RandomPolicy",
     "Replay",
+    "ReplayBatch",
+    "ReplayBuffer",
+    "Rollout",
+    "RolloutBatch",
     "RunningNormaliser",
     "SavedPolicy",
     "StackedGRU",
     "StackedMLP",
+    "StackedParameter",
     "Target",
     "TransitionBatch",
     "TransitionReplay",
     "UpdateSchedule",
+    "ViewBatch",
     "attend",
     "generalised_advantages",
     "joined",
     "linear_schedule",
     "load_weights",
     "masked_mean",
+    "mix_weights",
     "other_teams_next_actions",
+    "side_by_side",
     "team_alone",
     "weight_sets",
 ]

@@ -69,6 +69,14 @@ class ActionCodec:
 
         return self._by_part(outputs, masks, branch, continuous)
 
+    def executed(self, encoded: Tensor) -> Tensor:
+        """What `decode` makes of it, encoded again."""
+        return self._by_part(encoded, None, _one_hot_of_largest, lambda values: values.clamp(-1, 1))
+
+    def probabilities(self, outputs: Tensor, masks: Tensor | None = None) -> Tensor:
+        """`[..., choices]`: each branch's softmax over its allowed choices."""
+        return self._by_part(outputs[..., : self.width], masks, _softmax, lambda values: values[..., :0])
+
     def uniform(self, like: Tensor, masks: Tensor | None = None) -> Tensor:
         """A uniformly random allowed action for each row of `like`."""
         return self._by_part(
@@ -84,9 +92,9 @@ class ActionCodec:
         With all of it subtracted this would be their mutual information with the observation, which has
         too little gradient to bring a choice back into use.
         """
-        chances = self._by_part(outputs, seen.masks, _softmax, torch.zeros_like)
-        on_average = masked_mean(chances, seen.acts.unsqueeze(2))
-        return _entropy(on_average) - masked_mean(_entropy(chances), seen.acts) / 2
+        probabilities = self._by_part(outputs, seen.masks, _softmax, torch.zeros_like)
+        on_average = masked_mean(probabilities, seen.acts.unsqueeze(2))
+        return _entropy(on_average) - masked_mean(_entropy(probabilities), seen.acts) / 2
 
     def _by_part(
         self,
@@ -113,8 +121,8 @@ def _softmax(logits: Tensor) -> Tensor:
     return logits.movedim(-1, 0).softmax(0).movedim(0, -1)
 
 
-def _entropy(chances: Tensor) -> Tensor:
-    return -(chances * (chances + 1e-12).log()).sum(-1)
+def _entropy(probabilities: Tensor) -> Tensor:
+    return -(probabilities * (probabilities + 1e-12).log()).sum(-1)
 
 
 def _with_gumbel_noise(logits: Tensor) -> Tensor:

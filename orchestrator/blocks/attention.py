@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from orchestrator.blocks.batches import ObservationBatch
 from orchestrator.blocks.networks import StackedMLP
+from orchestrator.blocks.normaliser import RunningNormaliser
 from orchestrator.blocks.surroundings import Listed, feature_count, surroundings
 from orchestrator.contracts.parts import Entities
 
@@ -26,6 +28,15 @@ def attend(queries: Tensor, items: Tensor, visible: Tensor | None = None) -> Ten
     # torch's softmax is slow on a short last axis.
     weights = scores.movedim(-1, 0).softmax(0).movedim(0, -1)
     return (weights if visible is None else weights * visible) @ items
+
+
+def _normalised(listed: list[Listed], normalisers: Sequence[RunningNormaliser]) -> list[Listed]:
+    if not normalisers:
+        return listed
+    return [
+        replace(kind, features=normaliser.clipped(kind.features.permute(1, 2, 0)).permute(2, 0, 1))
+        for kind, normaliser in zip(listed, normalisers, strict=True)
+    ]
 
 
 class EntityEncoder(nn.Module):
@@ -54,23 +65,38 @@ class EntityEncoder(nn.Module):
         columns = [torch.from_numpy(kind.columns().T).flatten() for kind in entities]
         self._sizes = [len(own) for own in columns]
         self.register_buffer("columns", torch.cat(columns), persistent=False)
-        own, *others = (feature_count(kind, entities, spacing) for kind in entities)
+        own, *others = self.feature_sizes = [feature_count(kind, entities, spacing) for kind in entities]
         self.observer = StackedMLP([own, width, self.outputs], set_of_agent)
         self.embeddings = nn.ModuleList(StackedMLP([size, width], set_of_agent) for size in others)
 
-    def forward(self, observations: Tensor | ObservationBatch, by_every_set: bool = False) -> Tensor:
+    def forward(
+        self,
+        observations: Tensor | ObservationBatch,
+        by_every_set: bool = False,
+        normalisers: Sequence[RunningNormaliser] = (),
+    ) -> Tensor:
         """Encoders that are given the same `ObservationBatch` share the work that needs no weights.
 
         `by_every_set` gives `[batch, set, agent, outputs]`, for an encoder with the sets `range(n)`.
+        `normalisers` are one for each kind, of its `feature_sizes`.
         """
         batch = len(observations.values if isinstance(observations, ObservationBatch) else observations)
-        parts, _ = self._attend(self._surroundings(observations), by_every_set)
+        parts, _ = self._attend(_normalised(self._surroundings(observations), normalisers), by_every_set)
         outputs = torch.cat(parts, dim=1).unflatten(2, (-1, batch)).permute(3, 0, 2, 1)
         return outputs if by_every_set else outputs.flatten(1, 2)
 
-    def attention(self, observations: Tensor) -> dict[str, Tensor]:
+    def adapt(self, seen: ObservationBatch, normalisers: Sequence[RunningNormaliser]) -> None:
+        """Updates them with the entities that are visible to the agents that act."""
+        acts = seen.acts.T.flatten()
+        for kind, normaliser in zip(self._surroundings(seen), normalisers, strict=True):
+            counted = acts.expand(kind.features.shape[1:]) if kind.visible is None else acts * kind.visible
+            normaliser.update(kind.features.permute(1, 2, 0), counted)
+
+    def attention(
+        self, observations: Tensor, normalisers: Sequence[RunningNormaliser] = ()
+    ) -> dict[str, Tensor]:
         """For each kind but the observer's own, the weights `[batch, agent, entity]`."""
-        listed, found = self._surroundings(observations), {}
+        listed, found = _normalised(self._surroundings(observations), normalisers), {}
         batch, agents, _ = observations.shape
         for kind, seen, weights in zip(self._kinds[1:], listed[1:], self._attend(listed)[1], strict=True):
             own = weights.transpose(0, 1).flatten(1)

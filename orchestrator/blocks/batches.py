@@ -1,13 +1,26 @@
-"""Observations as tensors."""
+"""Observations as tensors.
 
-from collections.abc import Iterable
+Sequences are rows too, time by time: first every sequence's first step, then their second. So a feed-forward
+network takes them as they are, and only a recurrent layer needs to know of them.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from orchestrator.contracts.environment import Observation
+from orchestrator.contracts.environment import Observation, View
+from orchestrator.contracts.spec import Array
+
+
+def without_absent(seen: Observation) -> Array:
+    """The values, with zeros for absent agents: what they observe may be anything."""
+    if seen.present.all():
+        return seen.values
+    return np.where((seen.present | seen.acts)[..., None], seen.values, np.float32(0))
 
 
 @dataclass(slots=True)
@@ -20,16 +33,55 @@ class ObservationBatch:
     """`[batch, agent]`: 1 where the agent acts, else 0."""
     masks: Tensor | None = None
     """bool `[batch, agent, choices]`"""
+    last_actions: Tensor | None = None
+    """`[batch, agent, width]`, encoded, and zero at the start of an episode. Only if they were asked for."""
+    sequences: int | None = None
+    """How many sequences the rows make up. None: each row stands alone."""
+    ended: Tensor | None = None
+    """`[batch, agent]`, in sequences: 1 where the hidden state is cleared after the row."""
+    follows: "tuple[ObservationBatch, Tensor] | None" = None
+    """For next observations: the sequences that led to them, and for each the row there that it follows."""
     derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
     """What networks have worked out from `values` without weights, kept for the next that needs it."""
 
     @classmethod
     def of(cls, seen: Observation, device: str) -> Self:
         return cls(
-            torch.as_tensor(seen.values, dtype=torch.float32, device=device),
+            torch.as_tensor(without_absent(seen), dtype=torch.float32, device=device),
             torch.as_tensor(seen.acts, dtype=torch.float32, device=device),
             None if seen.masks is None else torch.as_tensor(seen.masks, device=device),
         )
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "ObservationBatch":
+        """With every tensor changed alike along its rows or its agents."""
+        given = self.masks, self.last_actions, self.ended
+        masks, last_actions, ended = (None if tensor is None else change(tensor) for tensor in given)
+        follows = self.follows and (self.follows[0].map(change), self.follows[1])
+        changed = ObservationBatch(
+            change(self.values), change(self.acts), masks, last_actions, self.sequences, ended, follows
+        )
+        changed.derived = {key: change(own) for key, own in self.derived.items() if isinstance(own, Tensor)}
+        return changed
+
+
+class ViewBatch(dict[str, ObservationBatch]):
+    """Observations by group, and the global `state`, `[batch, state_size]`, if there is one."""
+
+    def __init__(self, groups: Mapping[str, ObservationBatch], state: Tensor | None = None) -> None:
+        super().__init__(groups)
+        self.state = state
+
+    @classmethod
+    def of(cls, view: View, device: str) -> Self:
+        groups = {name: ObservationBatch.of(seen, device) for name, seen in view.groups.items()}
+        return cls(groups, None if view.state is None else torch.as_tensor(view.state, device=device))
+
+    def rows(self, picked: Tensor) -> "ViewBatch":
+        def pick(tensor: Tensor) -> Tensor:
+            return tensor.index_select(0, picked)
+
+        groups = {name: seen.map(pick) for name, seen in self.items()}
+        return ViewBatch(groups, None if self.state is None else pick(self.state))
 
 
 def masked_mean(values: Tensor, weights: Tensor) -> Tensor:
@@ -41,3 +93,14 @@ def joined(tensors: Iterable[Tensor]) -> Tensor:
     """Tensors `[batch, ...]` flattened and set side by side, with no copy if there is only one."""
     flat = [tensor.flatten(1) for tensor in tensors]
     return torch.cat(flat, dim=1) if len(flat) > 1 else flat[0]
+
+
+def side_by_side(parts: Iterable[Tensor]) -> Tensor:
+    """Features `[batch, agent, ...]` joined. The first gives the shape, and the others are broadcast."""
+    first, *others = parts
+    if not others:
+        return first
+    shape = first.shape[:2]
+    return torch.cat(
+        [first, *(own if own.shape[:-1] == shape else own.expand(*shape, -1) for own in others)], 2
+    )

@@ -32,13 +32,11 @@ class ActionDistribution:
         # With the choices as the first axis, torch's softmax and sums are several times faster.
         logits = logits.movedim(-1, 0).contiguous()
         branches = [logits] if len(space.branches) == 1 else logits.split_with_sizes(space.branches)
-        self._log_chances = [branch.log_softmax(0) for branch in branches]
+        self._log_probs = [branch.log_softmax(0) for branch in branches]
 
     def _noisy_scores(self) -> list[Tensor]:
         """The largest of the logits plus Gumbel noise is a draw from their softmax."""
-        return [
-            own - torch.rand_like(own).clamp_(min=1e-20).log_().neg_().log_() for own in self._log_chances
-        ]
+        return [own - torch.rand_like(own).clamp_(min=1e-20).log_().neg_().log_() for own in self._log_probs]
 
     def sample(self) -> Tensor:
         scores = self._noisy_scores()
@@ -47,7 +45,7 @@ class ActionDistribution:
         return self._draw(scores, self._mean + self._log_std.exp() * torch.randn_like(self._mean))
 
     def mode(self) -> Tensor:
-        return self._draw(self._log_chances, self._mean)
+        return self._draw(self._log_probs, self._mean)
 
     @staticmethod
     def _draw(scores: list[Tensor], values: Tensor) -> Tensor:
@@ -59,13 +57,13 @@ class ActionDistribution:
             torch.zeros_like(own).scatter_(0, own.detach().max(0, keepdim=True).indices, 1.0)
             for own in self._noisy_scores()
         ]
-        chances = torch.cat(self._log_chances).exp()
-        return (torch.cat(drawn) + (chances - chances.detach())).movedim(0, -1)
+        probabilities = torch.cat(self._log_probs).exp()
+        return (torch.cat(drawn) + (probabilities - probabilities.detach())).movedim(0, -1)
 
     def log_prob(self, draws: Tensor) -> Tensor:
         terms = [
             own.gather(0, draws[None, ..., branch].long()).squeeze(0)
-            for branch, own in enumerate(self._log_chances)
+            for branch, own in enumerate(self._log_probs)
         ]
         if self._space.continuous:
             z = (draws[..., len(terms) :] - self._mean) / self._log_std.exp()
@@ -73,10 +71,18 @@ class ActionDistribution:
         return sum(terms[1:], terms[0])
 
     def entropy(self) -> Tensor:
-        terms = [-(own.exp() * own).sum(0) for own in self._log_chances]
+        terms = [-(own.exp() * own).sum(0) for own in self._log_probs]
         if self._space.continuous:
             terms.append((self._log_std + 0.5 + _LOG_SQRT_2PI).expand_as(self._mean).sum(-1))
         return sum(terms[1:], terms[0])
+
+    def encoded(self, draws: Tensor) -> Tensor:
+        """Draws in the encoding of `ActionCodec`, before they are cut to size."""
+        one_hot = [
+            draws[..., branch, None] == torch.arange(size, device=draws.device)
+            for branch, size in enumerate(self._space.branches)
+        ]
+        return torch.cat([*one_hot, draws[..., len(one_hot) :]], dim=-1)
 
     def actions(self, draws: Array) -> Actions:
         """Draws as the environment takes them, within the space's bounds."""

@@ -12,7 +12,8 @@ from torch import Tensor
 from orchestrator.blocks.actions import ActionCodec
 from orchestrator.blocks.batches import ObservationBatch, joined
 from orchestrator.blocks.replay import Replay
-from orchestrator.blocks.transition_replay import _DEFAULT_BYTES, _DEFAULT_ROWS, TransitionBatch
+from orchestrator.blocks.replay_buffer import DEFAULT_BYTES, DEFAULT_STEPS
+from orchestrator.blocks.transition_replay import TransitionBatch
 from orchestrator.contracts.learner import LearnerContext, Transition, Tree
 from orchestrator.contracts.spec import Array, Group
 
@@ -96,7 +97,7 @@ class EpisodeReplay:
         self._codecs = {group.name: ActionCodec(group.actions) for group in self._groups}
         shapes, worlds = self._shapes(), context.worlds
         row_bytes = Replay.row_bytes(shapes) + 4  # with its entry in the lengths
-        places = max(1, (capacity or min(_DEFAULT_ROWS, _DEFAULT_BYTES // row_bytes)) // worlds)
+        places = max(1, (capacity or min(DEFAULT_STEPS, DEFAULT_BYTES // row_bytes)) // worlds)
         context.reserve(
             places * worlds * row_bytes, f"a replay of {places * worlds:,} steps (algo.replay_size)"
         )

@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor, nn
 
+from orchestrator.blocks.networks import Stacked
 from orchestrator.contracts.parts import Part
 
 _SMALL_ENOUGH = 6  # pixels a side
 
 
-class ImageEncoder(nn.Module):
+class ImageEncoder(Stacked):
     """Maps flat images `[batch, agent, part.size]` to `[batch, agent, outputs]`.
 
     Each 3 x 3 convolution halves the picture, until it is small. `sets` is 1 for weights that the agents
@@ -17,7 +18,7 @@ class ImageEncoder(nn.Module):
 
     def __init__(self, part: Part, sets: int = 1) -> None:
         super().__init__()
-        self._part, self._sets = part, sets
+        self._part, self.sets = part, sets
         channels, height, width = part.shape if part.channels_first else (part.shape[2], *part.shape[:2])
         self.layers = nn.Sequential()
         while not self.layers or max(height, width) > _SMALL_ENOUGH:
@@ -31,7 +32,7 @@ class ImageEncoder(nn.Module):
                 nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
 
     def forward(self, flat: Tensor) -> Tensor:
-        images = flat.reshape(-1, self._sets, *self._part.shape)
+        images = flat.reshape(-1, self.sets, *self._part.shape)
         if not self._part.channels_first:
             images = torch.movedim(images, -1, 2)
         return self.layers(images.flatten(1, 2)).reshape(*flat.shape[:2], self.outputs)

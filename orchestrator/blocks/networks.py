@@ -1,7 +1,7 @@
-"""Networks that hold a whole group's weights and run them in one call."""
+"""Layers that hold a whole group's weights and run them in one call."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -14,64 +14,95 @@ def weight_sets(agents: int, shared: bool) -> list[int]:
     return [0] * agents if shared else list(range(agents))
 
 
-class StackedMLP(nn.Module):
-    """ReLU perceptrons, stacked as sets of weights, with `set_of_agent[i]` the set that agent i uses.
+class Stacked(nn.Module):
+    """Each of its parameters is `sets` equal pieces along the first axis, one for each set of weights."""
+
+    sets: int
+
+
+class StackedParameter(Stacked):
+    """A learnt vector for each set of weights. Calling it gives `[agent, size]`, or `[1, size]` if shared."""
+
+    def __init__(self, first: Tensor, set_of_agent: Sequence[int]) -> None:
+        super().__init__()
+        self.sets, self._set_of_agent = max(set_of_agent) + 1, list(set_of_agent)
+        self.value = nn.Parameter(first.repeat(self.sets, 1))
+
+    def forward(self) -> Tensor:
+        return self.value if self.sets == 1 else self.value[self._set_of_agent]
+
+
+class StackedMLP(Stacked):
+    """ReLU MLPs, stacked as sets of weights, with `set_of_agent[i]` the set that agent i uses.
 
     It maps `[batch, agent, ..., sizes[0]]` to `[batch, agent, ..., sizes[-1]]`. Every parameter has the
-    set as its first axis. `leak` is the ReLUs' slope below zero.
+    set as its first axis. `leak` is the ReLUs' slope below zero. With `all_hidden`, the last layer is a
+    hidden one too, with its ReLU and any layer norm.
     """
 
     set_of_agent: Tensor
 
-    def __init__(self, sizes: Sequence[int], set_of_agent: Sequence[int], leak: float = 0.0) -> None:
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        set_of_agent: Sequence[int],
+        leak: float = 0.0,
+        layer_norm: bool = False,
+        all_hidden: bool = False,
+    ) -> None:
         super().__init__()
-        self._leak = leak
+        self._leak, self._hidden_layers = leak, len(sizes) - 2 + all_hidden
         self.sets = max(set_of_agent) + 1
         # Where equally many neighbours use each set in turn, no weights need to be gathered.
         self._in_turn = list(set_of_agent) == sorted([*range(self.sets)] * (len(set_of_agent) // self.sets))
         self.blocks = self.sets if self._in_turn else len(set_of_agent)
         """Into how many equal blocks the agents fall, each with one set of weights."""
         self.register_buffer("set_of_agent", torch.tensor(list(set_of_agent)), persistent=False)
+        self._spans = []
         for layer, (inputs, outputs) in enumerate(pairwise(sizes)):
             bound = math.sqrt(6 / (inputs + outputs))  # Glorot
-            weight = nn.Parameter(torch.empty(self.sets, inputs, outputs).uniform_(-bound, bound))
-            bias = nn.Parameter(torch.zeros(self.sets, 1, outputs))
-            self.register_parameter(f"weight{layer}", weight)
-            self.register_parameter(f"bias{layer}", bias)
+            tensors = {
+                "weight": torch.empty(self.sets, inputs, outputs).uniform_(-bound, bound),
+                "bias": torch.zeros(self.sets, 1, outputs),
+            }
+            if layer_norm and layer < self._hidden_layers:
+                tensors |= {"gain": torch.ones(self.sets, 1, outputs), "shift": tensors["bias"].clone()}
+            self._spans.append(slice(len(self._parameters), len(self._parameters) + len(tensors)))
+            for name, tensor in tensors.items():
+                self.register_parameter(f"{name}{layer}", nn.Parameter(tensor))
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, offset: Tensor | None = None) -> Tensor:
+        """`offset`, broadcast to `[batch, agent, sizes[1]]`, is added in the first layer."""
         shared = self.sets == 1
         arranged = inputs if shared else inputs.transpose(0, 1)
         hidden = arranged.reshape(self.blocks, -1, inputs.shape[-1])
-        for layer, (weight, bias) in enumerate(self._layers()):
-            hidden = torch.baddbmm(bias, self._activated(hidden) if layer else hidden, weight)
+        for layer, (weight, bias, *norm) in enumerate(self._layers()):
+            hidden = torch.baddbmm(bias, hidden, weight)
+            if offset is not None and not layer:
+                by_agent = hidden.view(*arranged.shape[:-1], -1)
+                hidden = (by_agent + (offset if shared else offset.transpose(0, 1))).reshape(hidden.shape)
+            if norm:
+                hidden = torch.addcmul(norm[1], nn.functional.layer_norm(hidden, hidden.shape[-1:]), norm[0])
+            if layer < self._hidden_layers:
+                hidden = self._activated(hidden, in_place=offset is None or layer > 0)
         outputs = hidden.view(*arranged.shape[:-1], -1)
         return outputs if shared else outputs.transpose(0, 1)
 
     def on_columns(self, inputs: Tensor) -> Tensor:
-        """The same from `[block, sizes[0], n]` to `[block, sizes[-1], n]`."""
+        """The same from `[block, sizes[0], n]` to `[block, sizes[-1], n]`, for one without layer norm."""
         for layer, (weight, bias) in enumerate(self._layers()):
-            inputs = torch.baddbmm(bias.mT, weight.mT, self._activated(inputs) if layer else inputs)
+            inputs = torch.baddbmm(bias.mT, weight.mT, inputs)
+            inputs = self._activated(inputs) if layer < self._hidden_layers else inputs
         return inputs
 
-    def _layers(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def _layers(self) -> list[list[Tensor]]:
         tensors: list[Any] = list(self._parameters.values())  # much quicker than by name
         if not self._in_turn:
             tensors = [tensor[self.set_of_agent] for tensor in tensors]
-        return zip(tensors[::2], tensors[1::2], strict=True)
+        return [tensors[span] for span in self._spans]
 
-    def _activated(self, hidden: Tensor) -> Tensor:
-        return nn.functional.leaky_relu_(hidden, self._leak) if self._leak else hidden.relu_()
-
-
-def load_weights(network: nn.Module, saved: Mapping[str, Any]) -> None:
-    """Loads a `state_dict` whose tensors came back from a checkpoint as numpy arrays.
-
-    Where a stacked network now has another number of sets, its set i takes the saved set i mod n.
-    """
-    tensors = {name: torch.as_tensor(array) for name, array in saved.items()}
-    for prefix, module in network.named_modules():
-        if isinstance(module, StackedMLP):
-            for name, _ in module.named_parameters(prefix):
-                tensors[name] = tensors[name][torch.arange(module.sets) % len(tensors[name])]
-    network.load_state_dict(tensors)
+    def _activated(self, hidden: Tensor, in_place: bool = True) -> Tensor:
+        """Autograd is slow to undo a change in place to a view."""
+        if self._leak:
+            return nn.functional.leaky_relu(hidden, self._leak, in_place)
+        return hidden.relu_() if in_place else hidden.relu()

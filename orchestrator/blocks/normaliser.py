@@ -1,7 +1,14 @@
 """Running means and variances, which are saved with a network's weights."""
 
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+
+from orchestrator.blocks.batches import ViewBatch
+
+_OUTLIER = 10.0  # standard deviations
 
 
 class RunningNormaliser(nn.Module):
@@ -20,6 +27,10 @@ class RunningNormaliser(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) / self._deviation()
 
+    def clipped(self, values: Tensor) -> Tensor:
+        """The same, within 10 standard deviations."""
+        return self(values).clamp_(-_OUTLIER, _OUTLIER)
+
     def restore(self, normalised: Tensor) -> Tensor:
         return normalised * self._deviation() + self.mean
 
@@ -37,3 +48,36 @@ class RunningNormaliser(nn.Module):
         share, shift = (added / self.count.clamp(min=1)).float(), mean - self.mean
         self.variance.lerp_(variance + (1 - share) * shift.square(), share)
         self.mean += share * shift
+
+
+class Normalised(nn.Module):
+    """A module that may normalise its inputs."""
+
+    def normalise(self, reads: Hashable, sizes: Sequence[int]) -> None:
+        """Modules with the same `reads` see the same inputs."""
+        self.reads = reads
+        self.normalisers: Any = nn.ModuleList(map(RunningNormaliser, sizes)) if sizes else ()
+
+    def adapt(self, seen: ViewBatch) -> None:
+        raise NotImplementedError
+
+
+class ObservationStatistics:
+    """Makes the encoders of some networks, targets included, share the statistics of what they read alike.
+
+    Those of the first network that has any are kept.
+    """
+
+    def __init__(self, networks: Iterable[nn.Module]) -> None:
+        self._readers: dict[Hashable, Normalised] = {}
+        for module in [module for network in networks for module in network.modules()]:
+            if isinstance(module, Normalised) and module.normalisers:
+                module.normalisers = self._readers.setdefault(module.reads, module).normalisers
+
+    def __bool__(self) -> bool:
+        return bool(self._readers)
+
+    def update(self, seen: ViewBatch) -> None:
+        """Takes in what the agents that act observe."""
+        for reader in self._readers.values():
+            reader.adapt(seen)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from orchestrator.blocks.optimiser import linear_schedule
 from orchestrator.blocks.replay import Replay
+from orchestrator.blocks.replay_buffer import ReplayBatch, ReplayBuffer
 from orchestrator.blocks.transition_replay import TransitionBatch
 from orchestrator.contracts.learner import LearnerContext, Transition, Tree
 
@@ -24,7 +25,7 @@ class UpdateSchedule:
     def acts_at_random(self) -> bool:
         return self.steps < self.random_until
 
-    def advance(self, steps: int, replay: Replay) -> range:
+    def advance(self, steps: int, replay: Replay | ReplayBuffer) -> range:
         """The numbers of the updates that have fallen due."""
         self.steps = steps
         due = range(self._updates, int(max(0, steps - self._warmup) // self._update_every))
@@ -48,7 +49,7 @@ class ActionNoise:
 
     def __init__(self, context: LearnerContext, sigma: float, final: float = 1.0, theta: float = 1.0) -> None:
         self._sigma, self._final, self._horizon = sigma, final, context.horizon
-        self._memory = 1 - theta
+        self._decay = 1 - theta
         self._values = {
             group.name: torch.zeros(
                 context.worlds, group.size, group.actions.continuous, device=context.device
@@ -60,11 +61,11 @@ class ActionNoise:
     def draw(self, steps: int) -> Mapping[str, Tensor]:
         sigma = linear_schedule(self._sigma, self._sigma * self._final, steps, self._horizon)
         for values in self._values.values():
-            values.mul_(self._memory).add_(torch.randn_like(values), alpha=sigma)
+            values.mul_(self._decay).add_(torch.randn_like(values), alpha=sigma)
         return self._values
 
     def restart(self, transition: Transition) -> None:
-        for name, values in self._values.items() if self._memory else ():
+        for name, values in self._values.items() if self._decay else ():
             values[torch.as_tensor(transition.ended[name], device=values.device)] = 0
 
     def state_dict(self) -> Tree:
@@ -81,7 +82,9 @@ def team_alone(context: LearnerContext, with_state: bool = True) -> LearnerConte
     return replace(context, spec=replace(context.spec, groups=context.groups, state_size=state_size))
 
 
-def other_teams_next_actions(context: LearnerContext, batch: TransitionBatch) -> dict[str, Tensor]:
+def other_teams_next_actions(
+    context: LearnerContext, batch: TransitionBatch | ReplayBatch
+) -> dict[str, Tensor]:
     """By group: each team's `target_actions`, or else what it really did next. Zero for absent agents."""
     actions = dict(batch.next_actions)
     for team, learner in context.learners.items():

@@ -1,6 +1,6 @@
 """Adam and target networks on one flat buffer of weights, so that each is a single operation."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from copy import deepcopy
 from typing import Generic, TypeVar
 
@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from orchestrator.blocks.networks import StackedMLP
+from orchestrator.blocks.plugged_network import PluggedNetwork
+from orchestrator.blocks.weights import stacked_sets
 from orchestrator.contracts.learner import Tree
 
 M = TypeVar("M", bound=nn.Module)
@@ -27,21 +28,40 @@ def _flatten(network: nn.Module) -> Tensor:
     return flat
 
 
-def _clipping_units(parts: Sequence[nn.Module], per_tensor: bool) -> Tensor:
-    """For each weight, the number of the unit whose gradient norm it is clipped with."""
-    numbers: dict[tuple[int, int], int] = {}
+def _by_name(network: nn.Module, flat: Tensor) -> dict[str, Tensor]:
+    """Views of a buffer that is laid out like the network's parameters."""
+    named = dict(network.named_parameters())
+    pieces = flat.split([parameter.numel() for parameter in named.values()])
+    return {name: piece.view_as(named[name]) for name, piece in zip(named, pieces, strict=True)}
+
+
+def _load(tensors: Tree, state: Tree) -> None:
+    for name, own in tensors.items():
+        _load(own, state[name]) if isinstance(own, dict) else own.copy_(torch.as_tensor(state[name]))
+
+
+def _clipping_units(network: nn.Module, parts: Iterable[nn.Module], per_tensor: bool) -> Tensor:
+    """For each weight, the number of the unit whose gradient norm it is clipped with.
+
+    What all agents share is a unit of its own beside their sets.
+    """
+    part_of = {id(parameter): id(part) for part in parts for parameter in part.parameters()}
+    stacked = stacked_sets(network)
+    copy_of = {
+        id(parameter): (index, len(module.copies))
+        for module in network.modules()
+        if isinstance(module, PluggedNetwork)
+        for index, copy in enumerate(module.copies)
+        for parameter in copy.parameters()
+    }
+    numbers: dict[Hashable, int] = {}
     units = []
-    for part in parts:
-        stacked = {
-            id(p) for module in part.modules() if isinstance(module, StackedMLP) for p in module.parameters()
-        }
-        for parameter in part.parameters():
-            sets, key = (
-                len(parameter) if id(parameter) in stacked else 1,
-                id(parameter if per_tensor else part),
-            )
-            own = torch.tensor([numbers.setdefault((key, index), len(numbers)) for index in range(sets)])
-            units.append(own.repeat_interleave(parameter.numel() // sets))
+    for name, parameter in network.named_parameters():
+        key, count = id(parameter), stacked.get(name, 1)
+        sets = [copy_of[key]] if key in copy_of else [(index, count) for index in range(count)]
+        owner = key if per_tensor else part_of.get(key)
+        own = torch.tensor([numbers.setdefault((owner, each), len(numbers)) for each in sets])
+        units.append(own.repeat_interleave(parameter.numel() // len(sets)))
     return torch.cat(units)
 
 
@@ -63,14 +83,24 @@ class Optimiser:
         clip_per_tensor: bool = False,
         parts: Iterable[nn.Module] | None = None,
     ) -> None:
+        self._network, self.weights = network, _flatten(network)
+        self._lr_tensor = self.weights.new_empty(())  # so that a traced update follows a schedule
         self.lr = lr
-        self.weights = _flatten(network)
         self._parameters = list(network.parameters())
         self._clip_norm = clip_norm
-        units = _clipping_units([network] if parts is None else list(parts), clip_per_tensor)
+        units = _clipping_units(network, parts or (), clip_per_tensor)
         self._units, self._unit_count = units.to(self.weights.device), int(units.max()) + 1
         self._mean, self._square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
         self._count = self.weights.new_zeros(())
+
+    @property
+    def lr(self) -> float:
+        return self._lr
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self._lr = value
+        self._lr_tensor.fill_(value)
 
     def step(self, loss: Tensor) -> None:
         """One step down the loss. No other network's gradients are computed or changed."""
@@ -80,7 +110,7 @@ class Optimiser:
             gradient *= self._clip_scale(gradient, self._clip_norm)
         adam(
             [self.weights], [gradient], [self._mean], [self._square], [], [self._count],
-            lr=self.lr, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0,
+            lr=self._lr_tensor, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0,
             fused=True, amsgrad=False, maximize=False,
         )  # fmt: skip
 
@@ -91,12 +121,17 @@ class Optimiser:
         return (limit / squares.sqrt_().clamp_(min=limit)).index_select(0, self._units)
 
     def state_dict(self) -> Tree:
-        """The network's weights are part of it."""
+        """Flat buffers in the order of the parameters. The network's weights are part of it."""
         return {"weights": self.weights, "mean": self._mean, "square": self._square, "count": self._count}
 
+    def named_state(self) -> Tree:
+        """Adam's moments by parameter, which outlast a new order of the modules. Without the weights."""
+        moments = {"mean": self._mean, "square": self._square}
+        return {**{key: _by_name(self._network, flat) for key, flat in moments.items()}, "count": self._count}
+
     def load_state_dict(self, state: Tree) -> None:
-        for name, tensor in self.state_dict().items():
-            tensor.copy_(torch.as_tensor(state[name]))
+        """Takes what either of the two above gave."""
+        _load(self.state_dict() if "weights" in state else self.named_state(), state)
 
 
 class Target(Generic[M]):
@@ -107,11 +142,14 @@ class Target(Generic[M]):
         self._weights, self._online = _flatten(self.network), optimiser.weights
 
     def follow(self, tau: float) -> None:
-        """target <- (1 - tau) target + tau online"""
+        """The soft update: target <- (1 - tau) target + tau online"""
         self._weights.lerp_(self._online, tau)
 
     def state_dict(self) -> Tree:
         return {"weights": self._weights}
 
+    def named_state(self) -> Tree:
+        return {"named": _by_name(self.network, self._weights)}
+
     def load_state_dict(self, state: Tree) -> None:
-        self._weights.copy_(torch.as_tensor(state["weights"]))
+        _load(self.state_dict() if "weights" in state else self.named_state(), state)

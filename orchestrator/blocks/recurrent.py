@@ -1,4 +1,4 @@
-"""A memory over time for a whole group, in one call."""
+"""A GRU for a whole group, in one call."""
 
 from collections.abc import Sequence
 
@@ -17,17 +17,17 @@ class StackedGRU(nn.Module):
         self.from_memory = StackedMLP([width, 3 * width], set_of_agent)
 
     def forward(self, inputs: Tensor, memory: Tensor, acted: Tensor, ended: Tensor) -> Tensor:
-        """The memory after each row of `inputs`, `[row, agent, width]`, before an ending clears it.
+        """The hidden state after each row of `inputs`, `[row, agent, width]`, before an ending clears it.
 
         Rows are sequences that run side by side: first every sequence's first step, and so on. They start
         from `memory`, `[sequence, agent, width]`. It moves only where `acted`, `[row, agent]`, is 1, and is
         cleared after a step where `ended` is.
         """
-        memories = []
+        states = []
         columns = self.from_input(inputs), acted.unsqueeze(2), 1 - ended.unsqueeze(2)
         for given, moves, goes_on in zip(*(column.split(len(memory)) for column in columns), strict=True):
             new, old = given.chunk(3, dim=2), self.from_memory(memory).chunk(3, dim=2)
             reset, update = (new[0] + old[0]).sigmoid(), (new[1] + old[1]).sigmoid()
-            memories.append(memory.lerp((new[2] + reset * old[2]).tanh(), update * moves))
-            memory = memories[-1] * goes_on
-        return torch.cat(memories)
+            states.append(memory.lerp((new[2] + reset * old[2]).tanh(), update * moves))
+            memory = states[-1] * goes_on
+        return torch.cat(states)

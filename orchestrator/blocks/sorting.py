@@ -1,4 +1,4 @@
-"""Entities in order of distance, so that a perceptron need not learn each of their orders by itself."""
+"""Entities in order of distance, so that an MLP need not learn each of their orders by itself."""
 
 import math
 from collections.abc import Callable
@@ -45,14 +45,35 @@ class EntitySorter:
             return observations.derived[EntitySorter]
         if not self._kinds:
             return observations
+        if not observations.is_cpu or torch.compiler.is_compiling():
+            return self._in_torch(observations)
         *batch, at = observations.shape
-        rows = observations.cpu().numpy().reshape(-1, at)
+        rows = observations.detach().numpy().reshape(-1, at)
         out = np.empty((len(rows), self.outputs), np.float32)
         out[:, :at] = rows
         for kind, columns in zip(self._kinds, self._columns, strict=True):
             _compiled()(out, columns, -1 if kind.flag is None else kind.flag, at)
             at += _ADDED * kind.count
-        return torch.from_numpy(out.reshape(*batch, at)).to(observations.device)
+        return torch.from_numpy(out.reshape(*batch, at))
+
+    def _in_torch(self, observations: Tensor) -> Tensor:
+        """The same as the kernel, which is faster but can be neither traced nor run on a GPU."""
+        added = []
+        for kind, columns in zip(self._kinds, self._columns, strict=True):
+            places = torch.tensor(columns.tolist(), device=observations.device)
+            features = observations[..., places]
+            distances = (
+                (features[..., 0].square() + features[..., 1].square()).sqrt().nan_to_num(math.inf, math.inf)
+            )
+            if kind.flag is not None:
+                distances = distances.masked_fill(features[..., kind.flag] == 0, math.inf)
+            distances, order = distances.sort(dim=-1, stable=True)
+            features = features.gather(-2, order.unsqueeze(-1).expand_as(features))
+            observations = observations.index_copy(-1, places.flatten(), features.flatten(-2))
+            distances = distances.unsqueeze(-1)
+            polar = torch.cat([distances, features[..., :2] / distances], dim=-1)
+            added.append(polar.where((distances > 0) & (distances < math.inf), 0).flatten(-2))
+        return torch.cat([observations, *added], dim=-1)
 
 
 @cache

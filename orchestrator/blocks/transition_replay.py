@@ -1,6 +1,5 @@
 """A team's replay of joint transitions."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,13 +8,11 @@ from torch import Tensor
 
 from orchestrator.blocks.actions import ActionCodec
 from orchestrator.blocks.batches import ObservationBatch, joined
+from orchestrator.blocks.frames import compact_shape
 from orchestrator.blocks.replay import Replay
+from orchestrator.blocks.replay_buffer import DEFAULT_BYTES, DEFAULT_STEPS
 from orchestrator.contracts.learner import LearnerContext, Transition, Tree
-from orchestrator.contracts.spec import Array, EnvSpec
-
-_DEFAULT_ROWS = 1_000_000
-_DEFAULT_BYTES = 10**9
-_WORTH_REMAKING = 4  # how many times smaller than the observations a compact state must be
+from orchestrator.contracts.spec import Array
 
 
 @dataclass(slots=True)
@@ -37,17 +34,6 @@ class TransitionBatch:
     """1 where the agent acted and was not terminated, so that its next value counts."""
 
 
-def _compact_shape(spec: EnvSpec) -> tuple[int, ...] | None:
-    observed = sum(group.size * group.observation_size for group in spec.groups)
-    if (
-        spec.synchronous
-        and spec.compact_shape
-        and _WORTH_REMAKING * math.prod(spec.compact_shape) <= observed
-    ):
-        return spec.compact_shape
-    return None
-
-
 class TransitionReplay:
     def __init__(self, context: LearnerContext, capacity: int | None) -> None:
         """With no capacity, it holds a million transitions, or as many as fit in 1 GB.
@@ -59,10 +45,10 @@ class TransitionReplay:
         self._others = [group for group in context.spec.groups if group.team != context.team]
         self._codecs = {group.name: ActionCodec(group.actions) for group in context.spec.groups}
         self._episode_went_on: Array | None = None
-        self._compact_shape = _compact_shape(context.spec)
+        self._compact_shape = compact_shape(context.spec)
         shapes = self._shapes()
         row_bytes = Replay.row_bytes(shapes)
-        capacity = capacity or max(1, min(_DEFAULT_ROWS, _DEFAULT_BYTES // row_bytes))
+        capacity = capacity or max(1, min(DEFAULT_STEPS, DEFAULT_BYTES // row_bytes))
         context.reserve(capacity * row_bytes, f"a replay of {capacity:,} transitions (algo.replay_size)")
         self.rows = Replay(shapes, capacity, context.device)
 

@@ -7,6 +7,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from orchestrator.base.errors import UserError, suggest
+from orchestrator.config.synonyms import suggest_option
 from orchestrator.discovery.registry import registry
 from orchestrator.discovery.sources import anchored
 
@@ -23,7 +24,7 @@ def build(options: type[T], values: Any, path: str) -> T:
         raise UserError(f"{path} is a section, not a value: set options in it, as in {prefix}OPTION=VALUE.")
     for key in values:
         if key not in known:
-            raise UserError(f"There is no option {prefix}{key}. {suggest(str(key), known, prefix)}")
+            raise UserError(f"There is no option {prefix}{key}. {suggest_option(str(key), known, path)}")
     for name, item in known.items():
         if name not in values and default_of(item) is MISSING:
             raise UserError(f"{prefix}{name} has no default, so it must be given.")

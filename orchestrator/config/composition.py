@@ -1,9 +1,11 @@
 """Layers a run's config: defaults, then tuned settings or a preset, then the user's file, then overrides."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 from orchestrator.base.errors import UserError
 from orchestrator.config.checking import build, default_of
@@ -16,6 +18,7 @@ from orchestrator.config.layers import (
     lay,
     load_plugin_files,
 )
+from orchestrator.config.migration import with_new_names
 from orchestrator.config.schema import RunConfig, Settings
 from orchestrator.config.tuning import Entry, find_entry
 from orchestrator.config.yaml_files import merge, nest, read_yaml
@@ -51,9 +54,14 @@ def compose_run(overrides: Sequence[str]) -> Composed:
         entry = find_entry(plugin.name, env, switches.preset) if switches.tuned or switches.preset else None
         tuned = dict(entry.settings) if entry else {}
         workflows = tuned.pop("workflow", {}) | workflows
-        options = merge(_defaults(plugin), tuned.get("algo", {}))
+        options = merge(_defaults(plugin), with_new_names(tuned.get("algo", {}), plugin.name, "algo"))
+        inputs = _inputs_of_parent(chosen.get("init"), plugin, team)
+        taken = [key for key, value in inputs.items() if value != options[key] and key not in algo]
+        options |= inputs
         layers.append({**tuned, "algo": options} if team is None else {"teams": {team: options}})
         notes.append(_tuning_note(plugin.name, team, entry, switches.preset))
+        if taken:
+            notes[-1] += f", with the {', '.join(taken)} of the run that it starts from"
         if entry and entry.env and not switches.preset:
             warnings += _differences(entry, plugin.name, env, _defaults(env_plugin))
         if switches.preset and not entry and not own_algorithms:
@@ -67,6 +75,24 @@ def _defaults(plugin: Plugin) -> Layer:
     defaults = {item.name: default_of(item) for item in fields(plugin.options)}
     plain = {key: asdict(value) if is_dataclass(value) else value for key, value in defaults.items()}  # type: ignore[arg-type]
     return {"name": plugin.name, **{key: value for key, value in plain.items() if value is not MISSING}}
+
+
+def _inputs_of_parent(init: Any, plugin: AlgoPlugin, team: str | None) -> Layer:
+    """The `input_options` of the run that this one starts from. Any fault in that run is reported later."""
+    with suppress(UserError, AttributeError, IndexError, KeyError, TypeError):
+        runs = (
+            [init.get("run")]
+            if init.get("run")
+            else init["mix"].get(team) or next(iter(init["mix"].values()), [])
+        )
+        parent = file_layer(Path(runs[0]).expanduser())
+        teams: dict[str | None, Layer] = {
+            name: own if "name" in own else parent["algo"] | own for name, own in parent["teams"].items()
+        }
+        for own in (teams.get(team, parent["algo"]), *teams.values()):
+            if own["name"] == plugin.name:
+                return {key: own[key] for key in getattr(plugin.options, "input_options", ())}
+    return {}
 
 
 def _tuning_note(algo: str, team: str | None, entry: Entry | None, preset: str | None) -> str:

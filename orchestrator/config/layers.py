@@ -9,6 +9,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from orchestrator.base.errors import UserError
 from orchestrator.base.file_names import CONFIG, RECORD
+from orchestrator.config.migration import upgraded_config, with_new_names
 from orchestrator.config.overrides import CHOSEN, read_overrides
 from orchestrator.config.schema import BUDGETS, PLUGIN_SECTIONS
 from orchestrator.config.yaml_files import merge, nest, read_yaml
@@ -41,6 +42,7 @@ def file_layer(path: Path) -> Layer:
     # A run may come from a stranger, and an interpolation can read environment variables.
     if (path.parent / RECORD).exists() and "${" in repr(data):
         raise UserError(f"{path} belongs to a run, so it must be plain data, but it holds a ${{...}}.")
+    data = upgraded_config(data)
     if isinstance(names := data.get("logger"), str | list):
         data["logger"] = {str(name): {} for name in ([names] if isinstance(names, str) else names)}
     # A section whose lines are all commented out reads as null.
@@ -92,6 +94,7 @@ def lay(lower: Layer, upper: Layer) -> Layer:
     if teams := lower.get("teams"):
         replaced = upper.get("teams", {})
         lower["teams"] = {t: own for t, own in teams.items() if not _names_another(own, replaced.get(t, {}))}
+    upper |= _with_new_names(upper, lower)
     if isinstance(init := upper.get("init"), dict) and (init.get("run") or init.get("mix")):
         lower.pop("init", None)
     lower["logger"] = _lay_loggers(lower, upper)
@@ -104,6 +107,16 @@ def lay(lower: Layer, upper: Layer) -> Layer:
         horizon = (before.get("horizon") or before.get("steps")) if only_seconds else None
         upper["train"] = {**dict.fromkeys(BUDGETS), **budget, "horizon": budget.get("horizon") or horizon}
     return merge(lower, upper)
+
+
+def _with_new_names(upper: Layer, lower: Layer) -> Layer:
+    """The algorithms of `upper`, renamed before merging so that an old name replaces a new one below."""
+    algo = {**lower.get("algo", {}), **upper.get("algo", {})}.get("name")
+    found = {"algo": with_new_names(upper["algo"], algo, "algo")} if "algo" in upper else {}
+    for team, own in upper.get("teams", {}).items():
+        name = {"name": algo, **lower.get("teams", {}).get(team, {}), **own}["name"]
+        found.setdefault("teams", {})[team] = with_new_names(own, name, f"teams.{team}")
+    return found
 
 
 def _names_another(lower: Layer, upper: Layer) -> bool:

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Generic, Literal, Self, TypeVar
 
-from orchestrator.base.errors import UserError, suggest
+from orchestrator.base.errors import UserError
 from orchestrator.config.checking import build
+from orchestrator.config.migration import FORMAT, require_readable_format, with_new_names
+from orchestrator.config.synonyms import suggest_option
 from orchestrator.contracts.options import option
 from orchestrator.contracts.plugin import AlgoPlugin, EnvPlugin, LoggerPlugin, Plugin
 from orchestrator.discovery.registry import registry
@@ -40,6 +42,7 @@ class EvalSettings:
     episodes: int = option(16, "Episodes in each evaluation; 0 turns evaluation off", min=0)
     worlds: int = option(8, "The most episodes that are played at once", min=1, max=MAX_WORLDS)
     max_steps: int = option(10_000, "An evaluation episode is cut off after this many steps", min=1)
+    deterministic: bool = option(True, "false: sample actions, also in cross-play and for frozen teams")
     metric: str | None = option(None, "What makes a policy the best; null: eval/return if there is one team")
     mode: Literal["max", "min"] = option("max", "Whether more or less of eval.metric is better")
 
@@ -121,11 +124,18 @@ class Choice(Generic[P]):
     @classmethod
     def named(cls, kind: type[P], name: str, options: Any, path: str) -> Self:
         plugin = registry().get(kind, name)
+        if isinstance(plugin, AlgoPlugin) and isinstance(options, Mapping):
+            options = with_new_names(options, name, path)
         return cls(plugin, build(plugin.options, options, path))
 
     @property
     def name(self) -> str:
         return self.plugin.name
+
+    @property
+    def resizable(self) -> bool:
+        """Of an algorithm: whether it plays at any team size, by itself or with these options."""
+        return bool(getattr(self.plugin, "resizable", False) or getattr(self.options, "resizable", False))
 
     def to_dict(self) -> dict[str, Any]:
         return {"name": self.name, **asdict(self.options)}
@@ -148,10 +158,12 @@ class RunConfig(Settings):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        require_readable_format(data.get("format", FORMAT), "This config")
+        data = {key: value for key, value in data.items() if key != "format"}
         known = [*(item.name for item in fields(Settings)), *PLUGIN_SECTIONS]
         for key in data:
             if key not in known:
-                raise UserError(f"There is no option {key}. {suggest(str(key), known)}")
+                raise UserError(f"There is no option {key}. {suggest_option(str(key), known)}")
         settings = build(Settings, {k: v for k, v in data.items() if k not in PLUGIN_SECTIONS}, "")
         registry().use_files(settings.plugins)
         config = cls(
@@ -187,6 +199,7 @@ class RunConfig(Settings):
         settings = asdict(Settings(**{item.name: getattr(self, item.name) for item in fields(Settings)}))
         del settings["run_dir"]
         return {
+            "format": FORMAT,
             "env": self.env.to_dict(),
             "algo": self.algo.to_dict(),
             "teams": {

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.base.errors import UserError, print_warning
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from orchestrator.blocks import ObservationBatch
+
+_warn_once = cache(print_warning)
 
 Tree = dict[str, Any]
 """Nested dicts and lists of arrays, tensors and JSON values. Tensors come back as numpy arrays."""
@@ -73,6 +76,8 @@ class LearnerContext(PolicyContext):
     """Whether `load_state_dict` is about to be called."""
     warn: Callable[[str], None] = print_warning
     """Shows the user a warning. A training run also logs it, and shows the same text only once."""
+    deterministic: bool = True
+    """`eval.deterministic`, for a team that only plays a saved policy."""
 
 
 @dataclass(frozen=True)
@@ -86,11 +91,20 @@ class Parent:
 
 
 class Policy(ABC):
-    """Acts for one team, without noise. Built as `factory(options, policy_context)`."""
+    """Acts for one team. Built as `factory(options, policy_context)`."""
 
     @abstractmethod
     def act(self, view: View) -> Mapping[str, Actions]:
-        """Actions for each of the team's groups."""
+        """Actions for each of the team's groups, without noise."""
+
+    def sample(self, view: View) -> Mapping[str, Actions]:
+        """Like `act`, with actions sampled from its distribution. One that has none acts, and says so."""
+        _warn_once(f"{type(self).__name__} cannot sample, so it acts deterministically.")
+        return self.act(view)
+
+    def probabilities(self, view: View) -> Mapping[str, Array]:
+        """By group, `[world, agent, choices]`: those with which `sample` would now choose in each branch."""
+        raise UserError(f"{type(self).__name__} gives no probabilities.")
 
     def reset(self, seed: int) -> None:  # noqa: B027 - only policies with memory or chance need it
         """All worlds start new episodes, and their number may change: drop memory, restart streams."""

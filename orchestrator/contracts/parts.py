@@ -21,6 +21,8 @@ class Part:
     | `image` | the same, of shape (height, width, channels), or (channels, height, width) | |
     | `choice` | a whole number from `start` on, one-hot in `shape[0]` | the next branches, plus `start` |
     | `mask` | nothing: it is the action mask | |
+
+    An image with the scale 255 holds bytes, and a replay buffer keeps it so.
     """
 
     path: tuple[str | int, ...] = ()

@@ -70,7 +70,10 @@ class AlgoPlugin(Plugin):
     needs: Collection[Trait] = ()
     """So is a task that lacks one of these."""
     resizable: bool = False
-    """Whether its saved policy also plays with other numbers of agents and entities."""
+    """Whether its saved policy also plays with other numbers of agents and entities.
+
+    Options with a true `resizable`, as `EncoderOptions` have with attention, make it so for one run.
+    """
     learns: bool = True
     """False for one that only plays, such as a scripted opponent: `check` sets it no task to learn."""
 

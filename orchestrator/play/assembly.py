@@ -63,6 +63,7 @@ def learner_context(
         reserve=memory.reserve,
         resuming=resuming,
         warn=warn,
+        deterministic=config.eval.deterministic,
     )
 
 

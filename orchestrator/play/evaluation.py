@@ -48,8 +48,8 @@ def play(
     with seeded_global_streams(seed, device):
         for index in range(math.ceil(settings.episodes / worlds)):
             wanted = min(worlds, settings.episodes - index * worlds)
-            cap, own_seed = settings.max_steps, derive_seed(seed, index)
-            rounds.append(_play_round(env, policies, wanted, cap, own_seed, stop, watcher, measures))
+            own_seed = derive_seed(seed, index)
+            rounds.append(_play_round(env, policies, wanted, settings, own_seed, stop, watcher, measures))
     for name, value in measures.values().items():
         rounds[0][name] = np.append(value, np.full(len(rounds[0]["length"]) - 1, np.nan))
     names = dict.fromkeys(name for episodes in rounds for name in episodes)
@@ -63,13 +63,13 @@ def _play_round(
     env: Environment,
     policies: Mapping[str, Policy],
     wanted: int,
-    cap: int,
+    settings: EvalSettings,
     seed: int,
     stop: Callable[[], bool],
     watcher: Watcher | None,
     measures: Means,
 ) -> Episodes:
-    view = env.reset(seed)
+    view, cap = env.reset(seed), settings.max_steps
     for team, policy in policies.items():
         policy.reset(derive_seed(seed, team))
     tracker = EpisodeTracker(env.spec, env.worlds)
@@ -82,7 +82,7 @@ def _play_round(
             raise Stopped
         actions: dict[str, Actions] = {}
         for policy in policies.values():
-            actions |= policy.act(view)
+            actions |= policy.act(view) if settings.deterministic else policy.sample(view)
         step = env.step(actions)
         tracker.add(view, step)
         measures.add_measures("", step.measures)

@@ -7,7 +7,7 @@ import numpy as np
 
 from orchestrator.contracts.environment import Actions, Observation, View
 from orchestrator.contracts.learner import Policy, PolicyContext, Tree
-from orchestrator.contracts.spec import ActionSpace
+from orchestrator.contracts.spec import ActionSpace, Array
 
 
 def random_actions(space: ActionSpace, seen: Observation, rng: np.random.Generator) -> Actions:
@@ -35,6 +35,18 @@ class RandomPolicy(Policy):
 
     def act(self, view: View) -> Mapping[str, Actions]:
         return {g.name: random_actions(g.actions, view.groups[g.name], self._rng) for g in self._groups}
+
+    def sample(self, view: View) -> Mapping[str, Actions]:
+        return self.act(view)
+
+    def probabilities(self, view: View) -> Mapping[str, Array]:
+        found = {}
+        for group in self._groups:
+            seen, space = view.groups[group.name], group.actions
+            allowed = np.ones((*seen.present.shape, space.choices)) if seen.masks is None else seen.masks
+            branches = np.split(allowed, np.cumsum(space.branches)[:-1].astype(int), axis=2)
+            found[group.name] = np.concatenate([own / own.sum(2)[..., None].clip(1) for own in branches], 2)
+        return found
 
     def memory(self) -> Tree:
         return dict(self._rng.bit_generator.state)

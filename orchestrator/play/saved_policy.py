@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.base.errors import UserError, suggest
+from orchestrator.config.migration import FORMAT, upgraded_algorithm
 from orchestrator.config.schema import Choice
 from orchestrator.contracts.environment import Actions, View
 from orchestrator.contracts.learner import Policy, PolicyContext, Tree
@@ -16,7 +17,7 @@ from orchestrator.store.run_dir import RunDir
 from orchestrator.store.stored_plugins import stored_algorithms
 
 
-def require_same_spaces(algo: AlgoPlugin, trained: Sequence[Group], now: Sequence[Group]) -> None:
+def require_same_spaces(algo: Choice[AlgoPlugin], trained: Sequence[Group], now: Sequence[Group]) -> None:
     """A resizable algorithm may meet other numbers of agents and entities, but nothing else that is new."""
 
     def shape(group: Group) -> tuple[Any, ...]:
@@ -61,20 +62,27 @@ class SavedPolicy(Policy):
             raise UserError(f"{run_dir} has no team {team!r}. {suggest(team, spec.teams)}")
         algo = stored_algorithms(run)[team].to_dict()
         weights = run.checkpoints.load_policy(checkpoint)["teams"][team]
-        self.load_state_dict({"algo": algo, "spec": spec.to_json(), "weights": weights})
+        self.load_state_dict({"format": FORMAT, "algo": algo, "spec": spec.to_json(), "weights": weights})
 
     def state_dict(self) -> Tree:
         return self._saved
 
     def load_state_dict(self, state: Tree) -> None:
-        algo, context = Choice.from_dict(AlgoPlugin, state["algo"], "algo"), self._context
-        require_same_spaces(algo.plugin, EnvSpec.from_json(state["spec"]).teams[context.team], context.groups)
+        stored = state["algo"] if "format" in state else upgraded_algorithm(state["algo"])
+        algo, context = Choice.from_dict(AlgoPlugin, stored, "algo"), self._context
+        require_same_spaces(algo, EnvSpec.from_json(state["spec"]).teams[context.team], context.groups)
         self._policy = restored_policy(algo, context, state["weights"])
         self._policy.reset(context.seed)
         self._saved = state
 
     def act(self, view: View) -> Mapping[str, Actions]:
         return self._policy.act(view)
+
+    def sample(self, view: View) -> Mapping[str, Actions]:
+        return self._policy.sample(view)
+
+    def probabilities(self, view: View) -> Mapping[str, Array]:
+        return self._policy.probabilities(view)
 
     def attention(self, view: View) -> Mapping[str, Mapping[str, Array]]:
         return self._policy.attention(view)

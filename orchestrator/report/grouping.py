@@ -18,7 +18,7 @@ _ALIASES = {"env": "env.name", "algo": "algo.name"}
 _SOURCE = "dir"
 # These change how a run is watched or where it is computed, but not what it learns.
 _INCIDENTAL = re.compile(
-    r"seed|run_dir|plugins|device|threads|train\.log_(every|episodes)|eval\.(every|episodes|worlds|metric|mode)"
+    r"format|seed|run_dir|plugins|device|threads|train\.log_(every|episodes)|eval\.(every|episodes|worlds|metric|mode)"
     r"|(logger|checkpoint|render)\..*"
 )
 _ALGORITHM = re.compile(r"algo\.name|teams\.[^.]+\.name")

@@ -15,6 +15,7 @@ import yaml
 from orchestrator.base.errors import UserError, describe
 from orchestrator.base.file_names import ARTIFACT_STORES, CONFIG, MANIFEST, RECORD
 from orchestrator.base.text import short_path
+from orchestrator.config.migration import upgraded_config
 from orchestrator.contracts.spec import Array
 from orchestrator.store.manifest import Job, Manifest
 from orchestrator.store.metrics import read_metrics
@@ -160,7 +161,7 @@ def _read(folder: Path, source: str) -> Run:
     try:
         stored = RunDir.open(folder)
         status, record = str(status_of(stored)), stored.record()
-        settings = flatten(yaml.load((folder / CONFIG).read_bytes(), _YAML_LOADER))
+        settings = flatten(upgraded_config(yaml.load((folder / CONFIG).read_bytes(), _YAML_LOADER)))
         if missing := [key for key in ("env.name", "algo.name", "seed") if key not in settings]:
             raise UserError(f"{CONFIG} lacks {missing[0]}.")
         groups = json.loads((folder / "spec.json").read_bytes())["groups"] if stored.has_spec() else []

@@ -9,9 +9,9 @@ from typing import Any, Literal, Self
 from orchestrator.base.errors import UserError
 from orchestrator.base.file_names import MANIFEST
 from orchestrator.base.text import redact
+from orchestrator.config.migration import FORMAT, require_readable_format, upgraded_config
 from orchestrator.contracts.workflow import Ranking
 from orchestrator.store.atomic import write_text
-from orchestrator.store.run_dir import FORMAT, require_readable_format
 
 
 @dataclass
@@ -84,8 +84,10 @@ class Manifest:
     def load(cls, folder: Path) -> Self:
         try:
             data = json.loads((folder / MANIFEST).read_bytes())
-            require_readable_format(data, folder)
-            del data["format"]
+            require_readable_format(data.pop("format", None), folder)
+            data["base"] = upgraded_config(data["base"])
+            for job in data["jobs"]:
+                job["config"] = upgraded_config(job["config"])
             jobs, trials = [Job(**job) for job in data["jobs"]], [Trial(**trial) for trial in data["trials"]]
         except UserError:
             raise

@@ -13,24 +13,15 @@ import yaml
 from orchestrator.base.errors import UserError
 from orchestrator.base.file_names import CONFIG, MANIFEST, RECORD
 from orchestrator.base.text import command, redact
+from orchestrator.config.migration import FORMAT, require_readable_format, upgraded_config
 from orchestrator.contracts.spec import EnvSpec
 from orchestrator.store.atomic import PARTIAL, write_text
 from orchestrator.store.checkpoints import Checkpoints
 from orchestrator.store.locks import LOCK, is_locked, locked
 
-FORMAT = 1
 _SPEC = "spec.json"
 # config.yaml makes a folder a run. A process killed before it wrote that leaves no more than these.
 _BEFORE_A_RUN = {LOCK, "plugins", RECORD, RECORD + PARTIAL, CONFIG + PARTIAL, MANIFEST + PARTIAL}
-
-
-def require_readable_format(record: Mapping[str, Any], path: str | Path) -> None:
-    stored = record.get("format")
-    if not isinstance(stored, int) or stored > FORMAT:
-        raise UserError(
-            f"{path} is stored in format {stored}, and this version reads formats up to {FORMAT}. "
-            "Upgrade orchestrator to open it."
-        )
 
 
 class RunDir:
@@ -53,7 +44,7 @@ class RunDir:
             hint = f" It holds the runs {', '.join(below[-5:])}." if below else ""
             why = f"it lacks {CONFIG} or {RECORD}" if run.path.is_dir() else "there is no such folder"
             raise UserError(f"{path} is not a run: {why}.{hint}")
-        require_readable_format(run.record(), path)
+        require_readable_format(run.record().get("format"), path)
         return run
 
     def exists(self) -> bool:
@@ -91,7 +82,7 @@ class RunDir:
 
     def config(self) -> dict[str, Any]:
         """Its `plugins` are the run's own copies, wherever the run has been moved."""
-        config = self._read(CONFIG)
+        config = upgraded_config(self._read(CONFIG))
         copies = [str(self.plugins_dir / Path(str(file)).name) for file in config.get("plugins") or []]
         return {**config, "plugins": copies}
 

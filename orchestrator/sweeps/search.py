@@ -50,7 +50,9 @@ def search_space(base: Mapping[str, Any], varied: Mapping[str, Values]) -> dict[
         if isinstance(values, Range):
             value: Any = varied_config(base, {key: values.low}).to_dict()
             for part in key.split("."):
-                value = value[part]
+                value = value.get(
+                    part, plain_value(key, f"{values.low:.15g}")
+                )  # a renamed option is not there
             space[key] = {**vars(values), "integer": isinstance(value, int)}
         else:
             space[key] = [plain_value(key, text) for text in dict.fromkeys(values)]

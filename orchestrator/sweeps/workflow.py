@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.base.errors import UserError
@@ -32,7 +33,7 @@ class Stages(Plan):
             folder,
             manifest.base,
             base.env.plugin,
-            algo_of=lambda team: base.algo_of(team).plugin,
+            algo_of=lambda team: replace((own := base.algo_of(team)).plugin, resizable=own.resizable),
             check=self._check,
             compete=self._compete,
             say=self.news.append,

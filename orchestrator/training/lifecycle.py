@@ -11,6 +11,7 @@ from orchestrator.base.errors import RunFailed, RunInterrupted, UserError, descr
 from orchestrator.base.machine import keep_freed_memory
 from orchestrator.base.signals import StopRequest
 from orchestrator.base.text import command, redact, short_path
+from orchestrator.config.migration import FORMAT
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.logger import RunInfo
 from orchestrator.play.assembly import build_env
@@ -85,8 +86,10 @@ class Lifecycle:
         trainer = Trainer(config, run, env, eval_env, self._console, self._clock)
         trainer.restore()
         run.write_spec(env.spec)
+        run.update_record(
+            format=FORMAT, status="running", steps=trainer.steps, horizon=trainer.horizon, error=None
+        )
         run.write_config(self._config.to_dict())
-        run.update_record(status="running", steps=trainer.steps, horizon=trainer.horizon, error=None)
         run.error_file.unlink(missing_ok=True)
         return trainer
 

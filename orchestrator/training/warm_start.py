@@ -29,7 +29,7 @@ def warm_start(config: RunConfig, spec: EnvSpec, learners: Mapping[str, Learner]
         if not parents:
             raise _no_such_team(source, "init.run needs a team with the same name and algorithm")
         for team, parent in parents.items():
-            require_same_spaces(config.algo_of(team).plugin, parent.groups, spec.teams[team])
+            require_same_spaces(config.algo_of(team), parent.groups, spec.teams[team])
             with _explaining_other_networks(config, team, [source]):
                 learners[team].start_from(parent.policy, parent.state)
         left = [team for team in left if team not in parents]
@@ -40,9 +40,12 @@ def warm_start(config: RunConfig, spec: EnvSpec, learners: Mapping[str, Learner]
 def _mix(
     config: RunConfig, spec: EnvSpec, team: str, learner: Learner, sources: Sequence[RunDir], warn: Warn
 ) -> None:
-    algo, parents = config.algo_of(team).plugin, []
+    algo, parents = config.algo_of(team), []
     if not algo.resizable:
-        raise UserError(f"init.mix makes a larger team, but algo={algo.name} plays at one size only.")
+        raise UserError(
+            f"init.mix makes a larger team, but algo={algo.name} plays at one size only. "
+            "Try algo.attention=true."
+        )
     for source in sources:
         if (parent := _parents_in(source, config, [team], warn).get(team)) is None:
             raise _no_such_team(source, f"init.mix.{team} needs runs in which {algo.name} played that team")

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from orchestrator_plugins.algorithms.ddpg.critics import Situation
 from torch.utils.flop_counter import FlopCounterMode
 
 import orchestrator
@@ -11,7 +12,6 @@ from orchestrator.blocks import ObservationBatch, optimiser
 from orchestrator.cli import main
 from orchestrator.config.composition import compose_run
 from orchestrator.play.assembly import build_env
-from orchestrator_plugins.algorithms.ddpg.critics import Situation
 from toys import probes
 
 QUICK = ["algo.hidden=[32]", "algo.lr=1e-2", "algo.batch_size=64", "algo.warmup=256", "algo.update_every=16"]

@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from orchestrator_plugins.algorithms.qlearning.networks import MonotonicMixer
 
 import orchestrator
 from helpers import TINY, assert_same_run, saved_state
@@ -12,7 +13,6 @@ from learner_helpers import NO_UPDATES, QUICK, after_turns, interaction_after, s
 from orchestrator import EnvContext, NetworkPlugin, PolicyContext, UserError
 from orchestrator.blocks import ObservationBatch, StackedGRU, optimiser
 from orchestrator.cli import main
-from orchestrator_plugins.algorithms.qlearning.networks import MonotonicMixer
 from orchestrator_plugins.algorithms.qlearning.plugin import QmixOptions
 from toys.team_tasks import PAYOFFS, RISKY, Leavers, LeaversOptions
 

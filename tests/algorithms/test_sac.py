@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from orchestrator_plugins.algorithms.sac.critics import Situation
 from torch.distributions import Categorical, Normal, TanhTransform, TransformedDistribution
 
 import orchestrator
@@ -11,7 +12,6 @@ from helpers import TINY, saved_state
 from learner_helpers import NO_UPDATES, QUICK, after_turns, interaction_after, score
 from orchestrator import NetworkPlugin
 from orchestrator.blocks import ObservationBatch, optimiser, other_teams_next_actions
-from orchestrator_plugins.algorithms.sac.critics import Situation
 
 HYBRID = "env=cue env.branches=[3,4] env.continuous=true env.masked=true"
 CRITICS = ["algo=isac", "algo=masac", "algo=masac algo.reward=team"]

@@ -1,12 +1,7 @@
 """LSTMs along the two axes: across the agents that act, and over each agent's life."""
 
-from itertools import pairwise
-
 import torch
 from torch import Tensor, nn
-
-Memory = tuple[Tensor, Tensor]
-"""An LSTM's output and cell, each `[1, batch x agent, units]`."""
 
 
 def _new_lstm(inputs: int, outputs: int) -> nn.LSTM:
@@ -16,13 +11,6 @@ def _new_lstm(inputs: int, outputs: int) -> nn.LSTM:
     nn.init.kaiming_uniform_(weights["weight_ih_l0"], nonlinearity="relu")
     weights["bias_ih_l0"][outputs : 2 * outputs] += 1  # the forget gate
     return lstm
-
-
-def _run(lstm: nn.LSTM, inputs: Tensor, memory: Memory | None = None) -> tuple[Tensor, Memory]:
-    # cuDNN wants the weights in a buffer of its own, but they live in the optimiser's.
-    with torch.backends.cudnn.flags(enabled=False):
-        outputs, after = lstm(inputs, memory)
-    return outputs, after
 
 
 class AcrossAgents(nn.Module):
@@ -54,36 +42,26 @@ class AcrossAgents(nn.Module):
         order = order.flip(1) if self._backwards else order
         rows = (order.T + torch.arange(0, acts.numel(), agents, device=acts.device)).flatten()
         line = features.flatten(0, -2).index_select(0, rows).unflatten(0, (agents, -1))
-        return _run(self.lstm, line)[0], rows
+        # cuDNN wants the weights in a buffer of its own, but they live in the optimiser's.
+        with torch.backends.cudnn.flags(enabled=False):
+            return self.lstm(line)[0], rows
 
 
 class OverTime(nn.Module):
-    """One memory for each agent, with shared weights. It starts from zero with each of a slot's lives."""
+    """An LSTM for each agent, with shared weights. Its state is its output and its cell, side by side."""
 
     def __init__(self, width: int, units: int) -> None:
         super().__init__()
         self.lstm, self.recall = _new_lstm(width, units), nn.Linear(units, width, bias=False)
 
-    def forward(self, features: Tensor, acts: Tensor, continues: Tensor) -> Tensor:
-        """Whole episodes `[time, episode, agent, width]`; `continues[t]` links time t to t + 1."""
-        inputs, born = features.flatten(1, 2), acts[1:] > continues
-        # One call covers all the time between two births, and so most often the whole batch.
-        births = (born.flatten(1).any(1).nonzero().flatten() + 1).tolist()
-        memory, pieces = None, []
-        for start, stop in pairwise([0, *births, len(inputs)]):
-            memory = None if memory is None else kept(memory, continues[start - 1])
-            outputs, memory = _run(self.lstm, inputs[start:stop], memory)
-            pieces.append(outputs)
-        recalled: Tensor = self.recall(torch.cat(pieces))
-        return recalled.view_as(features)
-
-    def step(self, features: Tensor, acts: Tensor, memory: Memory | None) -> tuple[Tensor, Memory]:
-        """One moment `[world, agent, width]`."""
-        outputs, after = _run(self.lstm, features.flatten(0, 1)[None], memory)
-        return self.recall(outputs).view_as(features), kept(after, acts)
-
-
-def kept(memory: Memory, where: Tensor) -> Memory:
-    """The memory of the slots `[batch, agent]` that are marked, and zero for the rest."""
-    marks = where.reshape(1, -1, 1)
-    return memory[0] * marks, memory[1] * marks
+    def forward(self, features: Tensor, state: Tensor, acts: Tensor, ended: Tensor) -> tuple[Tensor, Tensor]:
+        """What it recalls at each row, and its state there. Rows are as `StackedGRU` takes them."""
+        weights, states = self.lstm.all_weights[0], []
+        output, cell = state.flatten(0, 1).chunk(2, dim=1)
+        kept = (acts * (1 - ended)).reshape(-1, len(output), 1)
+        for given, keeps in zip(features.flatten(0, 1).split(len(output)), kept, strict=True):
+            output, cell = torch.lstm_cell(given, (output, cell), *weights)
+            states.append((output, cell))
+            output, cell = output * keeps, cell * keeps
+        outputs, cells = (torch.cat(own).unflatten(0, acts.shape) for own in zip(*states, strict=True))
+        return self.recall(outputs), torch.cat([outputs, cells], dim=2) * acts.unsqueeze(2)

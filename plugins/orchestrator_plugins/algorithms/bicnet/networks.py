@@ -1,34 +1,27 @@
 """The team's actor and critic. Each group has its own first and last layers, and all share the LSTMs.
 
-Both first encode each agent by itself, then read across the team. Features are `[..., agent, width]`.
+Both first encode each agent by itself, then read across the team. Features are `[row, agent, width]`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from orchestrator import Group
-from orchestrator.blocks import ActionCodec, EpisodeBatch, ObservationBatch
-from orchestrator_plugins.algorithms.bicnet.lstms import AcrossAgents, Memory, OverTime
-from orchestrator_plugins.algorithms.bicnet.plugin import BicnetOptions, RecurrentOptions
+from orchestrator import Group, Tree
+from orchestrator.blocks import ActionCodec, Encoder, ObservationBatch, joined
+from orchestrator_plugins.algorithms.bicnet.lstms import AcrossAgents, OverTime
+from orchestrator_plugins.algorithms.bicnet.plugin import BicnetOptions
+from orchestrator_plugins.algorithms.common.dpg import DpgPolicy
 
 Seen = Mapping[str, ObservationBatch]
 
 
-def who_acts(seen: Seen) -> Tensor:
-    return torch.cat([own.acts for own in seen.values()], dim=-1)
-
-
-class Projections(nn.ModuleList):
-    """Brings groups of unequal widths to one, and sets them side by side as a team."""
-
-    def forward(self, groups: Iterable[Tensor]) -> Tensor:
-        return torch.cat([layer(own) for layer, own in zip(self, groups, strict=True)], dim=-2)
-
-
 class Heads(nn.Module):
-    """The way back, from a team's features to each group's own width."""
+    """From a team's features to each group's own width."""
 
     def __init__(self, width: int, groups: Sequence[Group], outputs: Iterable[int]) -> None:
         super().__init__()
@@ -36,68 +29,99 @@ class Heads(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(width, size) for size in outputs)
 
     def forward(self, features: Tensor) -> dict[str, Tensor]:
-        parts = features.split_with_sizes(list(self._sizes.values()), dim=-2)
+        parts = features.split_with_sizes(list(self._sizes.values()), dim=1)
         return {name: layer(own) for name, layer, own in zip(self._sizes, self.layers, parts, strict=True)}
 
 
-class Encoder(nn.Module):
-    """Each agent's observation, projected; if recurrent, plus what its LSTM over time makes of them all."""
+class TeamNetwork(nn.Module):
+    """Each agent's features, projected to one width; if recurrent, plus what its LSTM over time recalls."""
 
     def __init__(self, options: BicnetOptions, groups: Sequence[Group]) -> None:
         super().__init__()
-        self.projections = Projections(nn.Linear(group.observation_size, options.width) for group in groups)
-        self.over_time = (
-            OverTime(options.width, options.memory) if isinstance(options, RecurrentOptions) else None
-        )
+        self.sizes, self.width = {group.name: group.size for group in groups}, options.hidden[-1]
+        self.activation = nn.LeakyReLU(options.leak) if options.leak else nn.ReLU()
+        encoders = [Encoder(replace(options, recurrent=False), group, [0] * group.size) for group in groups]
+        self.encoders = nn.ModuleList(encoders)
+        self.projections = nn.ModuleList(self._projection(options, encoder.outputs) for encoder in encoders)
+        self.over_time = OverTime(self.width, options.memory) if options.recurrent else None
+        self.hidden_sizes = dict.fromkeys(self.sizes, 2 * options.memory * options.recurrent)
 
-    def forward(self, batch: EpisodeBatch) -> Tensor:
-        """The features at all times of `batch.seen`."""
-        features = self._project(batch.seen)
-        if self.over_time is not None:
-            features = features + self.over_time(features.relu(), who_acts(batch.seen), batch.continues)
-        return features
+    def _projection(self, options: BicnetOptions, inputs: int) -> nn.Sequential:
+        layers: list[nn.Module] = []
+        for before, after in pairwise([inputs, *options.hidden]):
+            layers += [nn.Linear(before, after), *[nn.LayerNorm(after)] * options.layer_norm, self.activation]
+        return nn.Sequential(*layers[:-1])
 
-    def step(self, seen: Seen, memory: Memory | None = None) -> tuple[Tensor, Memory | None]:
-        """The same at one moment."""
-        features = self._project(seen)
+    def acts(self, seen: Seen) -> Tensor:
+        return joined(seen[name].acts for name in self.sizes)
+
+    def features(self, seen: Seen, state: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """Before their activation; and the hidden state after each row, as an `Encoder` gives it."""
+        own = [seen[name] for name in self.sizes]
+        by_group = zip(own, self.encoders, self.projections, strict=True)
+        features = torch.cat([project(encode(each)[0]) for each, encode, project in by_group], dim=1)
         if self.over_time is None:
             return features, None
-        recalled, memory = self.over_time.step(features.relu(), who_acts(seen), memory)
-        return features + recalled, memory
+        acts, first = self.acts(seen), own[0]
+        if state is None and first.follows:
+            earlier = {name: each.follows[0] for name, each in seen.items() if each.follows}
+            state = self.features(earlier)[1][first.follows[1]]  # type: ignore[index]
+        elif state is None:
+            state = acts.new_zeros(
+                first.sequences or len(acts), acts.shape[1], max(self.hidden_sizes.values())
+            )
+        ended = joined(torch.zeros_like(each.acts) if each.ended is None else each.ended for each in own)
+        recalled, states = self.over_time(self.activation(features), state, acts, ended)
+        return features + recalled, states
 
-    def _project(self, seen: Seen) -> Tensor:
-        features: Tensor = self.projections(own.values * own.acts.unsqueeze(-1) for own in seen.values())
-        return features
 
-
-class Actor(nn.Module):
+class TeamActor(TeamNetwork):
     def __init__(self, options: BicnetOptions, groups: Sequence[Group]) -> None:
-        super().__init__()
-        width, half = options.width, options.width // 2
-        self.codecs = {group.name: ActionCodec(group.actions) for group in groups}
-        self.encoder = Encoder(options, groups)
-        self.ways = nn.ModuleList([AcrossAgents(width, half), AcrossAgents(width, half, backwards=True)])
-        self.outputs = Heads(2 * half, groups, (codec.width for codec in self.codecs.values()))
-        self.next_observations = Heads(2 * half, groups, (group.observation_size for group in groups))
+        super().__init__(options, groups)
+        half = self.width // 2
+        self.ways = nn.ModuleList(AcrossAgents(self.width, half, backwards) for backwards in (False, True))
+        self.outputs = Heads(2 * half, groups, (ActionCodec(group.actions).width for group in groups))
 
-    def forward(self, features: Tensor, acts: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-        """Logits and continuous values before their tanh, by group; and the input of `next_observations`."""
-        features = features.relu()
-        informed = torch.cat([way(features, acts) for way in self.ways], dim=-1).relu()
-        return self.outputs(informed), informed
+    def informed(self, seen: Seen, state: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """Each agent's features once it has heard the others, from which `outputs` gives its own."""
+        (features, states), acts = self.features(seen, state), self.acts(seen)
+        features = self.activation(features)
+        return self.activation(torch.cat([way(features, acts) for way in self.ways], dim=2)), states
+
+    def forward(self, seen: Seen) -> dict[str, Tensor]:
+        return self.outputs(self.informed(seen)[0])
+
+    def step(self, seen: Seen, hidden: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        informed, states = self.informed(
+            seen, torch.cat([hidden[n] for n in self.sizes], 1) if hidden else None
+        )
+        by_group = () if states is None else states.split_with_sizes(list(self.sizes.values()), 1)
+        return self.outputs(informed), dict(zip(self.sizes, by_group, strict=False))
 
 
-class Critic(nn.Module):
+class TeamCritic(TeamNetwork):
     def __init__(self, options: BicnetOptions, groups: Sequence[Group]) -> None:
-        super().__init__()
-        width = options.width
-        self.encoder = Encoder(options, groups)
-        self.actions = Projections(nn.Linear(ActionCodec(g.actions).width, width, bias=False) for g in groups)
+        super().__init__(options, groups)
+        width = self.width
+        self.actions = nn.ModuleList(
+            nn.Linear(ActionCodec(g.actions).width, width, bias=False) for g in groups
+        )
         self.across = AcrossAgents(width, width)
         self.head = nn.Linear(width, 2)
 
-    def forward(self, features: Tensor, actions: Mapping[str, Tensor], acts: Tensor) -> tuple[Tensor, Tensor]:
-        """The team's value, and its predicted reward."""
-        features = (features + self.actions(actions.values())).relu()
-        value, reward = self.head(self.across.last(features, acts).relu()).unbind(-1)
-        return value, reward
+    def forward(self, features: Tensor, actions: Mapping[str, Tensor], acts: Tensor) -> tuple[Tensor, ...]:
+        """The team's value and its predicted reward, each `[row, 1]`."""
+        chosen = torch.cat(
+            [layer(actions[name]) for name, layer in zip(self.sizes, self.actions, strict=True)], 1
+        )
+        return self.head(self.activation(self.across.last(self.activation(features + chosen), acts))).split(
+            1, 1
+        )
+
+
+class TeamPolicy(DpgPolicy):
+    def new_actors(self) -> Any:
+        return TeamActor(self.options, self.groups)
+
+    def inherit(self, parents: Sequence[Tree]) -> None:
+        super().inherit(parents[:1])  # the whole team shares every weight

@@ -9,8 +9,10 @@ from orchestrator_plugins.algorithms.fixed.plugin import FrozenOptions
 class FixedLearner(Learner):
     """Plays its policy as it is."""
 
+    deterministic = True
+
     def act(self, view: View) -> Mapping[str, Actions]:
-        return self.policy.act(view)
+        return self.policy.act(view) if self.deterministic else self.policy.sample(view)
 
     def learn(self, transition: Transition) -> Mapping[str, float]:
         self.policy.forget(transition.ended)
@@ -39,6 +41,7 @@ class FrozenLearner(FixedLearner):
     def __init__(self, options: FrozenOptions, context: LearnerContext) -> None:
         if options.run is None:
             raise UserError(f"algo=frozen needs the run to play from, as in teams.{context.team}.run=runs/a.")
+        self.deterministic = context.deterministic
         self.policy = policy = SavedPolicy(options, context)
         if not context.resuming:
             policy.load_run(options.run, options.checkpoint)

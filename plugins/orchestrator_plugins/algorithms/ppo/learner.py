@@ -7,7 +7,8 @@ actor   : maximise min(ratio A_t, clip(ratio, 1 - clip_ratio, 1 + clip_ratio) A_
 critic  : minimise (V(s_t) - R_t)^2
 
 A is standardised over the rollout, and V and R by the running statistics of R. Means are over the decisions
-that were really made. What V sees of s is in critics.py.
+that were really made. Under the team's reward, a return ends only with the last agent's. What V sees of s is
+in critics.py.
 """
 
 from collections.abc import Mapping
@@ -15,177 +16,204 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from orchestrator import Actions, Learner, LearnerContext, Transition, Tree, UserError, View
-from orchestrator.blocks import Optimiser, generalised_advantages, joined, linear_schedule, load_weights
-from orchestrator_plugins.algorithms.ppo.critics import Critic
-from orchestrator_plugins.algorithms.ppo.networks import History
+from orchestrator import Actions, LearnerContext, Transition, Tree, UserError, View
+from orchestrator.blocks import (
+    ObservationBatch,
+    Optimiser,
+    Rollout,
+    RolloutBatch,
+    generalised_advantages,
+    joined,
+)
+from orchestrator_plugins.algorithms.common.learner import NetworkLearner, with_team_mean
+from orchestrator_plugins.algorithms.ppo.critics import ValueFunction
 from orchestrator_plugins.algorithms.ppo.plugin import PpoOptions
 from orchestrator_plugins.algorithms.ppo.policy import PpoPolicy
-from orchestrator_plugins.algorithms.ppo.rollout import Batch, Rollout
 
-_METRICS = ("actor_loss", "critic_loss", "entropy", "kl", "clipped")
+_METRICS = ("actor_loss", "entropy", "kl", "clipped", "critic_loss")
 
 
-class Ppo(Learner):
-    policy: PpoPolicy
-
+class Ppo(NetworkLearner):
     def __init__(self, options: PpoOptions, context: LearnerContext) -> None:
         if options.reward == "team" and not context.spec.synchronous:
             raise UserError("algo.reward=team needs agents that all decide at once. Use algo.reward=own.")
-        self.options, self.context = options, context
-        self.rollout = Rollout(options, context)
+        super().__init__(options, context)
         self.policy = PpoPolicy(options, context)
-        self.critics = {group.name: Critic(options, context.spec, group) for group in context.groups}
-        self._critic_networks = nn.ModuleList(self.critics.values()).to(context.device)
-        # Actors and critics share no weights and are clipped apart, so their losses need no balancing.
-        parts = nn.ModuleList([*self.policy.networks, *self._critic_networks])
-        self.optimiser = Optimiser(parts, options.lr, options.clip_norm, parts=parts)
-        self._critic_memory: dict[str, Tensor] = {}
+        states = {name: {"memory": (size,)} for name, size in self.policy.state_sizes.items()}
+        decisions = {
+            g.name: {"log_probs": (), "draws": (len(g.actions.branches) + g.actions.continuous,)}
+            | states.get(g.name, {})
+            for g in context.groups
+        }
+        sequence = options.sequence_steps if options.recurrent else 1
+        self.rollout = Rollout(
+            context, options.rollout_steps, decisions, sequence, options.central_critic, options.last_action
+        )
+        self.critics = {group.name: ValueFunction(options, context.spec, group) for group in context.groups}
+        self.networks = {"critic": nn.ModuleList(self.critics.values()).to(context.device)}
+        self._critic_states: dict[str, Tensor] = {}
+        self.connect()
 
-    @torch.inference_mode()
+    def build_optimisers(self) -> None:
+        options, actors, critics = self.options, self.policy.actors, self.networks["critic"]
+        self.optimisers = {
+            "actor": Optimiser(actors, options.lr, options.clip_norm, parts=actors.children()),
+            "critic": Optimiser(critics, options.critic_lr or options.lr, options.clip_norm, parts=critics),
+        }
+
     def act(self, view: View) -> Mapping[str, Actions]:
-        actions = {}
-        for name in self.critics:
-            distribution, memory = self.policy.consider(name, view)
+        states = self.policy.state_at(view)
+
+        def sample(group: str, outputs: Tensor, seen: ObservationBatch) -> Tensor:
+            distribution = self.policy.actors.of[group].distribution(outputs, seen)
             draws = distribution.sample()
-            decision = {"draws": draws, "log_probs": distribution.log_prob(draws), "memory": memory}
+            decision = {
+                "draws": draws,
+                "log_probs": distribution.log_prob(draws),
+                "memory": states.get(group),
+            }
             arrays = {field: tensor.cpu().numpy() for field, tensor in decision.items() if tensor is not None}
-            self.rollout.hold(name, view.groups[name].acts, arrays)
-            actions[name] = distribution.actions(arrays["draws"])
-        return actions
+            self.rollout.hold(group, view.groups[group].acts, arrays)
+            return distribution.encoded(draws)
+
+        return self.policy.play(view, sample)
 
     def learn(self, transition: Transition) -> Mapping[str, float]:
         self.rollout.add(transition)
-        self.policy.forget(transition.ended)
+        if self.policy.state_sizes:
+            self.policy.forget(transition.ended)
         if not self.rollout.full:
             return {}
-        lr, share = self.options.lr, self.options.lr_final
-        self.optimiser.lr = linear_schedule(lr, lr * share, transition.steps, self.context.horizon)
+        options = self.options
+        rollouts = transition.steps // (options.rollout_steps * self.context.worlds)
+        self.schedule_learning_rates(transition.steps, rollouts * options.epochs * options.minibatches)
         return self.update(self.rollout.take())
 
-    def update(self, batch: Batch) -> dict[str, float]:
-        values = [self.add_targets(name, batch) for name in self.critics]
-        measured = []
+    def update(self, batch: RolloutBatch) -> dict[str, float]:
+        value = self.add_targets(batch)
+        measured: list[Tensor] = []
         for _ in range(self.options.epochs):
-            for minibatch in self.rollout.minibatches(batch):
-                terms = torch.stack([self.losses(name, minibatch) for name in self.critics])
-                actor_loss, critic_loss, entropy, *_ = terms.sum(0)
-                self.optimiser.step(actor_loss - self.options.entropy * entropy + critic_loss)
-                measured.append(terms.detach())
-        # Only now, so that the update saw the observations as the actors did when they drew.
-        for name, critic in self.critics.items():
-            self.policy.actors[name].senses.adapt(batch[name, "before"], batch[name, "acted"])
-            critic.adapt(batch)
-        metrics = dict(zip(_METRICS, torch.cat(measured).mean(0).tolist(), strict=True))
-        return {**metrics, "value": torch.stack(values).mean().item()}
+            measured += map(self.gradient_step, self.rollout.minibatches(batch, self.options.minibatches))
+        self.statistics.update(batch.before)  # only now, so that the update saw what the actors saw in play
+        return {
+            **dict(zip(_METRICS, torch.cat(measured).mean(0).tolist(), strict=True)),
+            "value": value.item(),
+        }
 
-    def losses(self, name: str, batch: Batch) -> Tensor:
-        """One group's `_METRICS`."""
-        actor, critic, limit = self.policy.actors[name], self.critics[name], self.options.clip_ratio
-        acted, advantages = batch[name, "acted"], batch[name, "advantages"]
-
-        history = self._history(name, batch, batch.get((name, "memory")))
-        distribution, _ = actor(batch[name, "before"], batch.get((name, "masks")), history)
-        log_ratio = (distribution.log_prob(batch[name, "draws"]) - batch[name, "log_probs"]) * acted
-        ratio = log_ratio.exp()
-        clipped_ratio = ratio.clamp(1 - limit, 1 + limit)
-        actor_loss = -torch.minimum(ratio * advantages, clipped_ratio * advantages)
-
-        values, _ = critic(batch, "before", self._history(name, batch, batch.get((name, "critic_memory"))))
-        critic_loss = (values - batch[name, "targets"]).square()
-
+    def gradient_step(self, batch: RolloutBatch) -> Tensor:
+        """Gives each group's `_METRICS`. Actors and critics share no weights, and step apart."""
+        actor_losses, measured = zip(*(self.actor_loss(name, batch) for name in self.critics), strict=True)
+        self.optimisers["actor"].step(sum(actor_losses[1:], actor_losses[0]))
+        critic_losses = [self.critic_loss(name, batch) for name in self.critics]
+        self.optimisers["critic"].step(sum(critic_losses[1:], critic_losses[0]))
         with torch.no_grad():
-            kl, clipped = ratio - 1 - log_ratio, ratio != clipped_ratio
-        return _mean(torch.stack([actor_loss, critic_loss, distribution.entropy(), kl, clipped]), acted)
+            return torch.cat([torch.stack(measured), torch.stack(critic_losses).unsqueeze(1)], dim=1)
+
+    def actor_loss(self, name: str, batch: RolloutBatch) -> tuple[Tensor, Tensor]:
+        """One group's, and the first four `_METRICS`."""
+        actor, seen, limit = self.policy.actors.of[name], batch.before[name], self.options.clip_ratio
+        acted, advantages = batch.fields[name, "acted"], batch.fields[name, "advantages"]
+        distribution = actor.distribution(actor(seen, _first(batch, name, "hidden"))[0], seen)
+        log_ratio = (
+            distribution.log_prob(batch.fields[name, "draws"]) - batch.fields[name, "log_probs"]
+        ) * acted
+        ratio, entropy = log_ratio.exp(), distribution.entropy()
+        clipped_ratio = ratio.clamp(1 - limit, 1 + limit)
+        surrogate = torch.minimum(ratio * advantages, clipped_ratio * advantages)
+        with torch.no_grad():
+            measured = torch.stack([-surrogate, entropy, ratio - 1 - log_ratio, ratio != clipped_ratio])
+        return -_mean(surrogate.add(entropy, alpha=self.options.entropy), acted), _mean(measured, acted)
+
+    def critic_loss(self, name: str, batch: RolloutBatch) -> Tensor:
+        values, _ = self.critics[name](batch.before, _first(batch, name, "critic_hidden"))
+        return _mean((values - batch.fields[name, "targets"]).square(), batch.fields[name, "acted"])
 
     @torch.no_grad()
-    def add_targets(self, name: str, batch: Batch) -> Tensor:
-        """Adds a group's standardised `advantages` and `targets` to the batch. Gives its mean value."""
-        options, scale, acted = self.options, self.critics[name].returns, batch[name, "acted"]
-        values, next_values = map(scale.restore, self._values(name, batch))
-
-        def by_step(rows: Tensor) -> Tensor:
-            return rows.unflatten(0, (-1, self.context.worlds))
-
+    def add_targets(self, batch: RolloutBatch) -> Tensor:
+        """Adds each group's standardised `advantages` and `targets` to the batch. Gives the mean value."""
+        options, fields, means = self.options, batch.fields, []
+        states = {name: fields.pop((name, "memory")) for name in self.policy.state_sizes}
+        fields |= {
+            (name, "hidden"): own for name, own in self.policy.unpack_state(batch.before, states).items()
+        }
+        values, next_values = map(
+            joined, zip(*(self._values(name, batch) for name in self.critics), strict=True)
+        )
+        acted, earned, terminated, ended = (
+            joined(fields.pop((name, key)) if key != "acted" else fields[name, key] for name in self.critics)
+            for key in ("acted", "rewards", "terminated", "ended")
+        )
+        rewards, counted = self.rewards(earned, acted), acted
+        if self.returns_outlive_agents:
+            survives, goes_on = acted * (1 - terminated), acted * (1 - ended)
+            values, next_values = with_team_mean(values, acted), with_team_mean(next_values, survives)
+            counted, terminated, ended = (own.amax(1, keepdim=True) for own in (acted, survives, goes_on))
+            terminated, ended = 1 - terminated, 1 - ended
+        rewards, now, later, counted, terminated, ended = (
+            own.unflatten(0, (-1, self.context.worlds))
+            for own in (rewards, values, next_values, counted, terminated, ended)
+        )
         advantages = generalised_advantages(
-            by_step(options.reward_scale * self._rewards(name, batch)),
-            by_step(values),
-            by_step(next_values),
-            acted=by_step(acted),
-            terminated=by_step(batch[name, "terminated"]),
-            ended=by_step(batch[name, "ended"]),
-            gamma=options.gamma,
-            gae_lambda=options.gae_lambda,
-        ).flatten(0, 1)
-        returns = advantages + values
-        if options.normalise_values:
-            scale.update(returns.unsqueeze(2), acted)
-        batch[name, "targets"] = scale(returns)
-        centred = advantages - _mean(advantages, acted)
-        batch[name, "advantages"] = centred / (_mean(centred.square(), acted).sqrt() + 1e-8)
-        return _mean(values, acted)
+            rewards, now, later, acted=counted, terminated=terminated, ended=ended,
+            gamma=options.gamma, gae_lambda=options.gae_lambda,
+        ).flatten(0, 1)  # fmt: skip
 
-    def _rewards(self, name: str, batch: Batch) -> Tensor:
-        if self.options.reward == "own":
-            return batch[name, "rewards"]
-        rewards, acted = (joined(batch[own, field] for own in self.critics) for field in ("rewards", "acted"))
-        return (rewards * acted).sum(1, keepdim=True) / acted.sum(1, keepdim=True).clamp(min=1)
+        sizes = [group.size for group in self.context.groups]
+        by_group = zip(self.critics.items(), advantages.split(sizes, 1), values.split(sizes, 1), strict=True)
+        for (name, critic), advantage, value in by_group:
+            acted, returns = fields[name, "acted"], advantage + value
+            if options.normalise_values:
+                critic.returns.update(returns.unsqueeze(2), acted)
+            fields[name, "targets"], centred = critic.returns(returns), advantage - _mean(advantage, acted)
+            fields[name, "advantages"] = centred / (_mean(centred.square(), acted).sqrt() + 1e-8)
+            means.append(_mean(value, acted))
+        return torch.stack(means).mean()
 
-    def _values(self, name: str, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _values(self, name: str, batch: RolloutBatch) -> tuple[Tensor, Tensor]:
         """V before and after each step. A recurrent critic goes on from where the last rollout left it."""
         critic, worlds = self.critics[name], self.context.worlds
-        if not self.options.recurrent:
+        acted, goes_on = batch.fields[name, "acted"], 1 - batch.fields[name, "ended"]
+        start = self._critic_states.get(name)
+        values, states = critic(batch.before, start)
+        if states is None:
             # Mostly the value after a step is the value before the next, and needs no second look.
-            (values, _), acted = critic(batch, "before", None), batch[name, "acted"]
-            linked = acted.roll(-worlds, 0) * (1 - batch[name, "ended"])
+            linked, next_values = acted.roll(-worlds, 0) * goes_on, values.roll(-worlds, 0)
             linked[-worlds:] = 0
-            rows = (acted > linked).any(1).nonzero().flatten()
-            next_values = values.roll(-worlds, 0)
-            if len(rows):
-                after = {key: tensor[rows] for key, tensor in batch.items() if key[1].endswith("after")}
-                next_values[rows] = critic(after, "after", None)[0]
-            return values, next_values
-        start = self._critic_memory.get(name, torch.zeros_like(batch[name, "memory"][:worlds]))
-        values, memories = critic(batch, "before", self._history(name, batch, start))
-        next_values, _ = critic(batch, "after", self._history(name, batch, memories))
-        carried = torch.cat([start, memories * (1 - batch[name, "ended"].unsqueeze(2))])
-        batch[name, "critic_memory"], self._critic_memory[name] = carried[:-worlds], carried[-worlds:]
-        return values, next_values
-
-    @staticmethod
-    def _history(name: str, batch: Batch, memory: Tensor | None) -> History | None:
-        return None if memory is None else History(memory, batch[name, "acted"], batch[name, "ended"])
-
-    def start_from(self, policy: Tree, state: Tree | None) -> None:
-        self.policy.load_state_dict(policy)
-        if state is not None:
-            load_weights(self._critic_networks, state["critics"])
+            if len(rows := (acted > linked).any(1).nonzero().flatten()):
+                next_values[rows] = critic(batch.after.rows(rows))[0]
+        else:
+            next_values, _ = critic(batch.after, states)
+            start = torch.zeros_like(states[:worlds]) if start is None else start
+            carried = torch.cat([start, states * goes_on.unsqueeze(2)])
+            batch.fields[name, "critic_hidden"], self._critic_states[name] = (
+                carried[:-worlds],
+                carried[-worlds:],
+            )
+        return critic.returns.restore(values), critic.returns.restore(next_values)
 
     def abandon_episodes(self) -> None:
         self.policy.reset(0)
         self.rollout.abandon_episodes()
-        if self.rollout.empty:
-            self._critic_memory = {}
+        if not len(self.rollout):
+            self._critic_states = {}
 
     def state_dict(self) -> Tree:
-        return {
-            "actors": self.policy.state_dict(),
-            "critics": dict(self._critic_networks.state_dict()),
-            "optimiser": self.optimiser.state_dict(),
-            "rollout": self.rollout.state_dict(),
-            "memory": self.policy.memory(),
-            "critic_memory": dict(self._critic_memory),
-        }
+        own = {"rollout": self.rollout.state_dict(), "critic_memory": dict(self._critic_states)}
+        return super().state_dict() | own
 
     def load_state_dict(self, state: Tree) -> None:
-        self.start_from(state["actors"], state)
-        self.optimiser.load_state_dict(state["optimiser"])
+        super().load_state_dict(state)
         self.rollout.load_state_dict(state["rollout"])
-        self.policy.load_memory(state["memory"])
-        self._critic_memory = {
-            name: torch.as_tensor(memory).to(self.context.device, copy=True)
-            for name, memory in state["critic_memory"].items()
+        self._critic_states = {
+            name: torch.as_tensor(own).to(self.context.device, copy=True)
+            for name, own in state["critic_memory"].items()
         }
+
+
+def _first(batch: RolloutBatch, group: str, field: str) -> Tensor | None:
+    """The hidden state with which each sequence starts, if there is one."""
+    states = batch.fields.get((group, field))
+    return None if states is None else states[: batch.before[group].sequences]
 
 
 def _mean(values: Tensor, acted: Tensor) -> Tensor:

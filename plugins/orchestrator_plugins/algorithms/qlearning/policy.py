@@ -1,55 +1,54 @@
 """Each agent takes the allowed action that it values most."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from orchestrator import Actions, Policy, PolicyContext, Tree, View
-from orchestrator.blocks import ActionCodec, ObservationBatch, load_weights
-from orchestrator_plugins.algorithms.qlearning.networks import Seen, TeamValues
-from orchestrator_plugins.algorithms.qlearning.plugin import QOptions
+from orchestrator import Group
+from orchestrator.blocks import Network, ObservationBatch
+from orchestrator_plugins.algorithms.common.learner import BuiltInPolicy
+from orchestrator_plugins.algorithms.qlearning.plugin import IqlOptions
 
 
-class GreedyPolicy(Policy):
-    def __init__(self, options: QOptions, context: PolicyContext) -> None:
-        self.values = TeamValues(options, context).to(context.device)
-        self.codecs = {group.name: ActionCodec(group.actions) for group in context.groups}
-        self._device = context.device
-        self._memory: dict[str, Tensor] = {}
+class DuelingNetwork(Network):
+    def __init__(self, options: IqlOptions, group: Group, sets: Sequence[int]) -> None:
+        super().__init__(options, group, sets, 1 + group.actions.choices)
+        self._scale = options.dueling or 1.0
 
-    @torch.no_grad()
-    def advance(self, view: View) -> tuple[Seen, dict[str, Tensor]]:
-        """Takes the view into memory. Gives the team's observations and its best actions, encoded."""
-        seen = {name: ObservationBatch.of(view.groups[name], self._device) for name in self.codecs}
-        return seen, self.best(self.values.step(seen, self._memory), seen)
+    def forward(self, *inputs: Any, **named: Any) -> tuple[Tensor, Tensor | None]:
+        outputs, states = super().forward(*inputs, **named)
+        advantages = outputs[..., 1:] * self._scale
+        return outputs[..., :1] - advantages.mean(2, keepdim=True) + advantages, states
 
-    def best(self, values: Mapping[str, Tensor], seen: Seen) -> dict[str, Tensor]:
-        return {name: codec.greedy(values[name], seen[name].masks) for name, codec in self.codecs.items()}
 
-    def act(self, view: View) -> Mapping[str, Actions]:
-        return {name: self.codecs[name].decode(best) for name, best in self.advance(view)[1].items()}
+class GreedyPolicy(BuiltInPolicy):
+    """It samples epsilon-greedily, with the epsilon that training ends with."""
 
-    def reset(self, seed: int) -> None:
-        self._memory = {}
+    def new_actor(self, group: Group, sets: Sequence[int]) -> Network:
+        return (
+            DuelingNetwork(self.options, group, sets)
+            if self.options.dueling
+            else super().new_actor(group, sets)
+        )
 
-    def forget(self, ended: Mapping[str, NDArray[np.bool_]]) -> None:
-        for name, memory in self._memory.items():
-            cleared = torch.as_tensor(ended[name], device=self._device)
-            self._memory[name] = memory.masked_fill(cleared.unsqueeze(2), 0)
+    @property
+    def final_epsilon(self) -> float:
+        return self.options.epsilon * self.options.epsilon_final
 
-    def state_dict(self) -> Tree:
-        return dict(self.values.state_dict())
+    def choose(self, group: str, outputs: Tensor, seen: ObservationBatch, deterministic: bool) -> Tensor:
+        return self.epsilon_greedy(group, outputs, seen, None if deterministic else self.final_epsilon)
 
-    def load_state_dict(self, state: Tree) -> None:
-        load_weights(self.values, state)
+    def epsilon_greedy(
+        self, group: str, values: Tensor, seen: ObservationBatch, epsilon: float | None
+    ) -> Tensor:
+        best = self.codecs[group].greedy(values, seen.masks)
+        if epsilon is None:
+            return best
+        explores = torch.rand_like(seen.acts).unsqueeze(2) < epsilon
+        return torch.where(explores, self.codecs[group].uniform(values, seen.masks), best)
 
-    def memory(self) -> Tree:
-        return dict(self._memory)
-
-    def load_memory(self, memory: Tree) -> None:
-        self._memory = {
-            name: torch.as_tensor(own).to(self._device, copy=True) for name, own in memory.items()
-        }
+    def probabilities_of(self, group: str, outputs: Tensor, seen: ObservationBatch) -> Tensor:
+        uniform = self.codecs[group].probabilities(torch.zeros_like(outputs), seen.masks)
+        return self.codecs[group].greedy(outputs, seen.masks).lerp(uniform, self.final_epsilon)

@@ -1,4 +1,4 @@
-"""What entropy is worth, learnt so that the actors keep as much of it as was asked for."""
+"""The entropy coefficients, learnt so that the actors keep their target entropy."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from orchestrator import Group
 from orchestrator.blocks import ObservationBatch, joined, masked_mean
 from orchestrator_plugins.algorithms.sac.plugin import SacOptions
-from orchestrator_plugins.algorithms.sac.policy import Draw
+from orchestrator_plugins.algorithms.sac.policy import Sample
 
-# An aim that cannot be met would otherwise drive a temperature to zero or infinity.
+# A target entropy that cannot be met would otherwise drive a temperature to zero or infinity.
 _LOG_LIMIT = 14.0
 
 
@@ -26,21 +26,21 @@ class Temperatures(nn.Module):
         in_use = torch.tensor([[bool(g.actions.branches), bool(g.actions.continuous)] for g in groups])
         self.register_buffer("in_use", in_use.float(), persistent=False)
 
-    def bonus(self, draws: Mapping[str, Draw]) -> Tensor:
+    def bonus(self, samples: Mapping[str, Sample]) -> Tensor:
         """`[row, agent]` over the team: temperature times entropy."""
         by_group = zip(self._groups, self.logs.detach().exp(), strict=True)
-        return joined(draws[group.name].entropy @ own for group, own in by_group)
+        return joined(samples[group.name].entropy @ own for group, own in by_group)
 
-    def loss(self, draws: Mapping[str, Draw], seen: Mapping[str, ObservationBatch]) -> Tensor:
-        """Its gradient lowers a temperature where there is more entropy than the aim."""
+    def loss(self, samples: Mapping[str, Sample], seen: Mapping[str, ObservationBatch]) -> Tensor:
+        """Its gradient lowers a temperature where there is more entropy than the target."""
         surplus = []
         for group in self._groups:
             own = seen[group.name]
-            gaps = draws[group.name].entropy.detach() - self._aim(group, own)
+            gaps = samples[group.name].entropy.detach() - self._target_entropy(group, own)
             surplus.append(masked_mean(gaps.flatten(0, 1), own.acts.reshape(-1, 1)))
         return (self.logs * torch.stack(surplus)).sum()
 
-    def _aim(self, group: Group, seen: ObservationBatch) -> Tensor:
+    def _target_entropy(self, group: Group, seen: ObservationBatch) -> Tensor:
         space = group.actions
         if seen.masks is None or not space.branches:
             allowed = seen.acts.new_tensor(space.branches)
@@ -54,5 +54,5 @@ class Temperatures(nn.Module):
     def keep_finite(self) -> None:
         self.logs.clamp_(-_LOG_LIMIT, _LOG_LIMIT)
 
-    def mean(self) -> float:
-        return masked_mean(self.logs.detach().exp().flatten(), self.in_use.flatten()).item()
+    def mean(self) -> Tensor:
+        return masked_mean(self.logs.detach().exp().flatten(), self.in_use.flatten())

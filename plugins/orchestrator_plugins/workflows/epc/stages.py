@@ -51,7 +51,7 @@ def evolving_teams(context: WorkflowContext) -> list[str]:
     for algo in (algo for algo in map(context.algo_of, teams) if not algo.resizable):
         raise UserError(
             f"workflow=epc doubles the teams, but algo={algo.name} plays at one size only. "
-            "Choose one that can change size, such as algo=att_maddpg."
+            "Add algo.attention=true, or choose algo=att_maddpg."
         )
     if learning := [team for team in teams if context.algo_of(team).learns]:
         return learning

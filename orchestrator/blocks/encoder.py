@@ -1,0 +1,197 @@
+"""From an agent's observation to its features, for actors, critics and Q-networks alike.
+
+observation -> sort, normalise -> [CNN | attention | plugin] -> add id and last action -> [layer, GRU]
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from orchestrator.base.errors import UserError
+from orchestrator.blocks.attention import EntityEncoder
+from orchestrator.blocks.batches import ObservationBatch, side_by_side
+from orchestrator.blocks.images import ImageEncoder
+from orchestrator.blocks.networks import StackedMLP
+from orchestrator.blocks.normaliser import Normalised
+from orchestrator.blocks.plugged_network import PluggedNetwork
+from orchestrator.blocks.recurrent import StackedGRU
+from orchestrator.blocks.sorting import EntitySorter
+from orchestrator.contracts.encoder_options import EncoderOptions
+from orchestrator.contracts.spec import Group
+
+_ID_BITS = 12
+
+
+class Encoder(Normalised):
+    """Maps one group's observations to `[batch, agent, outputs]`, and the hidden state after each row.
+
+    Only if recurrent has it a hidden layer: the first of `options.hidden`, with a GRU whose state joins it.
+    """
+
+    numbers: Tensor
+    ids: Tensor
+
+    def __init__(self, options: EncoderOptions, group: Group, set_of_agent: Sequence[int]) -> None:
+        if options.attention and not group.entities:
+            raise UserError(
+                f"algo.attention=true needs an entity layout, and this environment gives none for "
+                f"{group.name!r}. Leave the option out."
+            )
+        super().__init__()
+        self._group, self._last_action = group, options.last_action
+        # Attention knows no order, and works out distances and directions itself.
+        self._sort = EntitySorter(group, options.sort_entities and not options.attention)
+        stops = accumulate(part.size for part in group.parts)
+        images = {
+            (stop - part.size, stop): part
+            for part, stop in zip(group.parts, stops, strict=True)
+            if part.kind == "image" and options.cnn
+        }
+        is_number = torch.ones(self._sort.outputs, dtype=torch.bool)
+        for start, stop in images:
+            is_number[start:stop] = False
+        self._spans = list(images)
+        self.register_buffer("numbers", is_number.nonzero().flatten(), persistent=False)
+
+        self.attention = self.plugin = self.first = self.gru = None
+        self.images, sizes = nn.ModuleList(), [len(self.numbers)]
+        if options.attention:
+            reach = options.nearest, options.spacing
+            self.attention = EntityEncoder(group.entities, options.embedding, set_of_agent, *reach)
+            self.outputs, sizes = self.attention.outputs, self.attention.feature_sizes
+        elif options.network:
+            self.plugin = PluggedNetwork(options.network, options.network_options, group, set_of_agent)
+            self.outputs = self.plugin.outputs + self._sort.outputs - group.observation_size
+        else:
+            self.images.extend(cnns := [ImageEncoder(p, max(set_of_agent) + 1) for p in images.values()])
+            self.outputs = len(self.numbers) + sum(cnn.outputs for cnn in cnns)
+        normalise = options.normalise_observations
+        self.normalise(
+            (group.name, options.attention and (options.nearest, options.spacing), *sizes),
+            sizes if (not options.network if normalise is None else normalise) else [],
+        )
+
+        ids = _ids(options, group.size)
+        self.register_buffer("ids", ids.repeat(len(set_of_agent) // group.size, 1), persistent=False)
+        self.outputs += ids.shape[1] + options.last_action * (
+            group.actions.choices + group.actions.continuous
+        )
+        self.hidden_size = options.hidden[0] if options.recurrent else 0
+        if options.recurrent:
+            layer = [self.outputs, self.hidden_size]
+            self.first = StackedMLP(layer, set_of_agent, options.leak, options.layer_norm, all_hidden=True)
+            self.gru = StackedGRU(self.hidden_size, set_of_agent)
+            self.outputs = 2 * self.hidden_size
+
+    def forward(
+        self, seen: ObservationBatch, hidden: Tensor | None = None, offset: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Without `hidden`, sequences start from zeros, and next observations from what they follow.
+
+        `offset` is added in the hidden layer.
+        """
+        parts = self._front(seen)
+        if self.ids.numel():
+            parts.append(self.ids)
+        if self._last_action:
+            assert seen.last_actions is not None, "algo.last_action needs a batch with last actions"
+            parts.append(seen.last_actions)
+        features = side_by_side(parts)
+        if self.first is None or self.gru is None:
+            return features, None
+        if hidden is None and seen.follows:
+            hidden = self(seen.follows[0])[1][seen.follows[1]]
+        elif hidden is None:
+            hidden = features.new_zeros(seen.sequences or len(features), features.shape[1], self.hidden_size)
+        features = self.first(features, offset)
+        states = self.gru(
+            features, hidden, seen.acts, torch.zeros_like(seen.acts) if seen.ended is None else seen.ended
+        )
+        return torch.cat([features, states], dim=2), states
+
+    def _front(self, seen: ObservationBatch) -> list[Tensor]:
+        if self.attention is not None:
+            return [self.attention(seen, normalisers=self.normalisers)]
+        if (key := (self.reads, self.normalisers or None)) not in seen.derived:
+            numbers = self._numbers(seen)
+            seen.derived[key] = self.normalisers[0].clipped(numbers) if self.normalisers else numbers
+        numbers, size = seen.derived[key], self._group.observation_size
+        if self.plugin is not None:
+            whole = self._sort(seen.values).index_copy(2, self.numbers, numbers) if self._spans else numbers
+            return [self.plugin(whole[..., :size]), whole[..., size:]]
+        by_image = zip(self.images, self._spans, strict=True) if self._spans else ()
+        return [numbers, *(cnn(seen.values[..., start:stop]) for cnn, (start, stop) in by_image)]
+
+    def _numbers(self, seen: ObservationBatch) -> Tensor:
+        values = self._sort(seen.values)
+        return values.index_select(2, self.numbers) if self._spans else values
+
+    def adapt(self, seen: Mapping[str, ObservationBatch]) -> None:
+        own = seen[self._group.name]
+        if self.attention is not None:
+            self.attention.adapt(own, self.normalisers)
+        else:
+            self.normalisers[0].update(self._numbers(own), own.acts)
+
+
+def _ids(options: EncoderOptions, agents: int) -> Tensor:
+    """One-hot; or with attention in binary, which is as wide at any team size."""
+    if options.attention:
+        bits = torch.arange(_ID_BITS * bool(options.agent_id))
+        return (torch.arange(agents)[:, None] >> bits & 1).float()
+    return torch.eye(agents)[:, : agents * (options.agent_id is not False and agents > 1)]
+
+
+class Network(nn.Module):
+    """An encoder, then an MLP of the remaining hidden layers. `more_inputs`, such as actions, join there."""
+
+    def __init__(
+        self,
+        options: EncoderOptions,
+        group: Group,
+        set_of_agent: Sequence[int],
+        outputs: int,
+        more_inputs: int = 0,
+    ) -> None:
+        super().__init__()
+        self.encoder = Encoder(options, group, set_of_agent)
+        hidden = options.hidden[1:] if options.recurrent and not more_inputs else options.hidden
+        sizes = [self.encoder.outputs + more_inputs, *hidden, outputs]
+        self.head = StackedMLP(sizes, set_of_agent, options.leak, options.layer_norm)
+
+    def forward(
+        self,
+        seen: ObservationBatch,
+        hidden: Tensor | None = None,
+        more: Sequence[Tensor] = (),
+        offset: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor | None]:
+        """The outputs, and the hidden state after each row. `offset` is added in the first hidden layer."""
+        features, states = self.encoder(seen, hidden, offset)
+        return self.head(side_by_side([features, *more]), offset if states is None else None), states
+
+
+class GroupNetworks(nn.Module):
+    """A `Network` for each of a team's groups."""
+
+    def __init__(self, networks: Mapping[str, Network]) -> None:
+        super().__init__()
+        self.of: dict[str, Any] = dict(networks)
+        self.hidden_sizes = {name: network.encoder.hidden_size for name, network in networks.items()}
+        for index, network in enumerate(networks.values()):  # a group's name may not suit torch
+            self.add_module(str(index), network)
+
+    def forward(self, seen: Mapping[str, ObservationBatch]) -> dict[str, Tensor]:
+        return {name: network(seen[name])[0] for name, network in self.of.items()}
+
+    def step(
+        self, seen: Mapping[str, ObservationBatch], hidden: Mapping[str, Tensor]
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """From given hidden states. Gives the outputs and the next ones."""
+        outputs, states = {}, {}
+        for name, network in self.of.items():
+            outputs[name], states[name] = network(seen[name], hidden.get(name))
+        return outputs, states

@@ -1,0 +1,59 @@
+"""What central critics and mixers see of a whole world."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from orchestrator.blocks.batches import ViewBatch, joined
+from orchestrator.blocks.encoder import Encoder
+from orchestrator.blocks.normaliser import Normalised
+from orchestrator.contracts.encoder_options import EncoderOptions
+from orchestrator.contracts.spec import Group
+
+
+class StateEncoder(Normalised):
+    """The global state, normalised unless that is turned off."""
+
+    def __init__(self, options: EncoderOptions, size: int) -> None:
+        super().__init__()
+        self.outputs = size
+        self.normalise("state", [] if options.normalise_observations is False else [size])
+
+    def forward(self, view: ViewBatch) -> Tensor:
+        assert view.state is not None
+        return self.normalisers[0].clipped(view.state) if self.normalisers else view.state
+
+    def adapt(self, seen: ViewBatch) -> None:
+        assert seen.state is not None
+        self.normalisers[0].update(seen.state, torch.ones_like(seen.state[:, 0]))
+
+
+class JointEncoder(nn.Module):
+    """`[batch, outputs]`: the global state, or else the features of every present agent of the groups.
+
+    They are joined, or with attention averaged over each group, so that no weight depends on their number.
+    """
+
+    def __init__(self, options: EncoderOptions, groups: Sequence[Group], state_size: int | None) -> None:
+        super().__init__()
+        self._pooled, self._names = options.attention, [group.name for group in groups]
+        self.state = StateEncoder(options, state_size) if state_size else None
+        options = options if self._pooled else replace(options, agent_id=False)  # its place tells it
+        encoders = [] if state_size else [Encoder(options.for_group(g), g, [0] * g.size) for g in groups]
+        self.encoders = nn.ModuleList(encoders)
+        self.outputs = state_size or sum(
+            encoder.outputs * (1 if self._pooled else group.size)
+            for encoder, group in zip(encoders, groups, strict=True)
+        )
+
+    def forward(self, view: ViewBatch) -> Tensor:
+        if self.state is not None:
+            return self.state(view)
+        parts = []
+        for name, encoder in zip(self._names, self.encoders, strict=True):
+            present = view[name].acts.unsqueeze(2)
+            features = encoder(view[name])[0] * present
+            parts.append(features.sum(1) / present.sum(1).clamp(min=1) if self._pooled else features)
+        return joined(parts)

@@ -1,0 +1,193 @@
+"""The base of policies that are networks: hidden state, resets, saving, and the conversion from arrays."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from orchestrator.blocks.actions import ActionCodec
+from orchestrator.blocks.batches import ObservationBatch
+from orchestrator.blocks.encoder import Encoder, GroupNetworks, Network
+from orchestrator.blocks.networks import weight_sets
+from orchestrator.blocks.weights import line_up, mix_weights
+from orchestrator.contracts.encoder_options import EncoderOptions
+from orchestrator.contracts.environment import Actions, View
+from orchestrator.contracts.learner import Policy, PolicyContext, Tree
+from orchestrator.contracts.spec import Array, Group
+
+ByGroup = Mapping[str, Tensor]
+Choose = Callable[[str, Tensor, ObservationBatch], Tensor]
+"""From a group's name, its network's outputs and its observations to encoded actions."""
+
+
+class NetworkPolicy(Policy):
+    """A subclass says how outputs become actions, in `choose`, and may build other networks.
+
+    An agent's state, `[world, agent, state_sizes[group]]`, is its hidden state followed by its last action.
+    """
+
+    def __init__(self, options: EncoderOptions, context: PolicyContext, share_weights: bool = True) -> None:
+        self.options: Any = options
+        self.groups, self._device, self._share_weights = context.groups, context.device, share_weights
+        self.codecs = {group.name: ActionCodec(group.actions) for group in self.groups}
+        self.sets = {group.name: weight_sets(group.size, share_weights) for group in self.groups}
+        """By group, the set of weights that each agent acts with."""
+        self.actors = self.new_actors().to(self._device)
+        sizes = {
+            name: self.actors.hidden_sizes[name] + options.last_action * codec.width
+            for name, codec in self.codecs.items()
+        }
+        self.state_sizes = {name: size for name, size in sizes.items() if size}
+        self._state: dict[str, Tensor] = {}
+
+    def new_actors(self) -> Any:
+        """The team's networks: a module with the methods and attributes of `GroupNetworks`."""
+        return GroupNetworks({g.name: self.new_actor(g, self.sets[g.name]) for g in self.groups})
+
+    def new_actor(self, group: Group, sets: Sequence[int]) -> Network:
+        return Network(self.options, group, sets, self.codecs[group.name].width)
+
+    @abstractmethod
+    def choose(self, group: str, outputs: Tensor, seen: ObservationBatch, deterministic: bool) -> Tensor:
+        """Actions in the encoding of `ActionCodec`."""
+
+    def probabilities_of(self, group: str, outputs: Tensor, seen: ObservationBatch) -> Tensor:
+        """Those with which `choose` samples each branch's choices. The outputs are logits by default."""
+        return self.codecs[group].probabilities(outputs, seen.masks)
+
+    def step(
+        self,
+        observations: ByGroup,
+        masks: Mapping[str, Tensor | None],
+        state: ByGroup,
+        deterministic: bool = True,
+        acts: ByGroup | None = None,
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """Encoded actions and the next state, by group, as a pure function of tensors.
+
+        It starts from `initial_state`. All agents act, unless `acts` marks some with 1 and others with 0.
+        """
+        seen = {
+            name: ObservationBatch(own, acts[name] if acts else own.new_ones(own.shape[:2]), masks.get(name))
+            for name, own in observations.items()
+        }
+        return self._step(seen, state, partial(self.choose, deterministic=deterministic))
+
+    def initial_state(self, worlds: int) -> dict[str, Tensor]:
+        return {
+            group.name: torch.zeros(worlds, group.size, self.state_sizes[group.name], device=self._device)
+            for group in self.groups
+            if group.name in self.state_sizes
+        }
+
+    def _step(
+        self, seen: Mapping[str, ObservationBatch], state: ByGroup, choose: Choose
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        outputs, hidden = self.actors.step(seen, self.unpack_state(seen, state))
+        actions = {name: choose(name, own, seen[name]) for name, own in outputs.items()}
+        after = {}
+        for name in self.state_sizes:
+            parts = [hidden[name]] if self.actors.hidden_sizes[name] else []
+            if (last := seen[name].last_actions) is not None:
+                parts.append(
+                    last.lerp(self.codecs[name].executed(actions[name]), seen[name].acts.unsqueeze(2))
+                )
+            after[name] = torch.cat(parts, dim=2)
+        return actions, after
+
+    def unpack_state(self, seen: Mapping[str, ObservationBatch], state: ByGroup) -> dict[str, Tensor]:
+        """Puts the last actions into the observations, and gives the hidden states."""
+        sizes = self.actors.hidden_sizes
+        for name, own in state.items() if self.options.last_action else ():
+            seen[name].last_actions = own[..., sizes[name] :]
+        return {name: own[..., : sizes[name]] for name, own in state.items() if sizes[name]}
+
+    def observe(self, view: View) -> dict[str, ObservationBatch]:
+        return {name: ObservationBatch.of(view.groups[name], self._device) for name in self.codecs}
+
+    def state_at(self, view: View) -> dict[str, Tensor]:
+        """The state with which it would act on the view."""
+        if self._state or not self.state_sizes:
+            return self._state
+        return self.initial_state(len(view.groups[self.groups[0].name].present))
+
+    @torch.inference_mode()
+    def play(self, view: View, choose: Choose) -> dict[str, Actions]:
+        """Acts by another way of choosing, as a learner does to explore, and moves its state on."""
+        actions, self._state = self._step(self.observe(view), self.state_at(view), choose)
+        return {name: self.codecs[name].decode(own) for name, own in actions.items()}
+
+    def act(self, view: View) -> Mapping[str, Actions]:
+        return self.play(view, partial(self.choose, deterministic=True))
+
+    def sample(self, view: View) -> Mapping[str, Actions]:
+        return self.play(view, partial(self.choose, deterministic=False))
+
+    @torch.inference_mode()
+    def probabilities(self, view: View) -> Mapping[str, Array]:
+        found, _ = self._step(self.observe(view), self.state_at(view), self._as_probabilities)
+        return {
+            name: own[..., : self.codecs[name].space.choices].cpu().numpy() for name, own in found.items()
+        }
+
+    def _as_probabilities(self, group: str, outputs: Tensor, seen: ObservationBatch) -> Tensor:
+        space = self.codecs[group].space
+        found = self.probabilities_of(group, outputs, seen) if space.branches else outputs[..., :0]
+        return torch.nn.functional.pad(found, (0, space.continuous))
+
+    @torch.inference_mode()
+    def attention(self, view: View) -> Mapping[str, Mapping[str, Array]]:
+        encoders = [module for module in self.actors.modules() if isinstance(module, Encoder)]
+        found = {}
+        for (name, seen), encoder in zip(self.observe(view).items(), encoders, strict=True):
+            if encoder.attention is not None:
+                weights = encoder.attention.attention(seen.values, encoder.normalisers)
+                found[name] = {kind: own.cpu().numpy() for kind, own in weights.items()}
+        return found
+
+    def reset(self, seed: int) -> None:
+        self._state = {}
+
+    def forget(self, ended: Mapping[str, Array]) -> None:
+        self._state = {
+            name: own.masked_fill(torch.as_tensor(ended[name], device=self._device).unsqueeze(2), 0)
+            for name, own in self._state.items()
+        }
+
+    def memory(self) -> Tree:
+        return dict(self._state)
+
+    def load_memory(self, memory: Tree) -> None:
+        self._state = {name: torch.as_tensor(own).to(self._device, copy=True) for name, own in memory.items()}
+
+    def state_dict(self) -> Tree:
+        return {"weights": dict(self.actors.state_dict()), "sets": self.sets}
+
+    def load_state_dict(self, state: Tree) -> None:
+        self.inherit([state])
+
+    def inherit(self, parents: Sequence[Tree]) -> None:
+        """Each group is the saved policies' agents, one after another. This may replace `actors`.
+
+        Agents that shared a set of weights in their parent still do, unless each is to have its own.
+        """
+        sources, sets = {}, {}
+        for index, group in enumerate(self.groups):
+            agents = line_up([parent["sets"][group.name] for parent in parents], group.size)
+            if self._share_weights:
+                sources[f"{index}."] = distinct = list(dict.fromkeys(agents))
+                sets[group.name] = [distinct.index(agent) for agent in agents]
+            else:
+                sources[f"{index}."], sets[group.name] = agents, list(range(group.size))
+        self.use_sets(sets)
+        mix_weights(self.actors, [parent["weights"] for parent in parents], sources)
+
+    def use_sets(self, sets: dict[str, list[int]]) -> None:
+        """Replaces the actors if they are shared in another way. Their weights must then be loaded."""
+        if sets != self.sets:
+            self.sets = sets
+            with torch.random.fork_rng(devices=[]):
+                self.actors = self.new_actors().to(self._device)

@@ -1,0 +1,267 @@
+"""A team's replay buffer: steps in the order of time, which give transitions, n-step returns and episodes."""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orchestrator.blocks.actions import ActionCodec
+from orchestrator.blocks.batches import ViewBatch, joined
+from orchestrator.blocks.frames import Frames, Ring
+from orchestrator.contracts.environment import View
+from orchestrator.contracts.learner import LearnerContext, Transition, Tree
+from orchestrator.contracts.spec import Array
+
+DEFAULT_STEPS = 1_000_000
+DEFAULT_BYTES = 10**9
+_SHORT_EPISODE = 8  # there is room for the last observations of truncated episodes this short
+_INDEX = np.dtype(
+    [("before", "i8"), ("after", "i8"), ("played", "?"), ("linked", "?"), ("calm", "?")], align=True
+)
+"""A step's frames; whether the team acted; whether its episode goes on; whether every agent's does."""
+
+
+@dataclass(slots=True)
+class ReplayBatch:
+    """Dicts are by group, for every team. Actions are encoded, and zero for agents that did not act."""
+
+    before: ViewBatch
+    after: ViewBatch
+    """Up to n steps later: a return stops early where any agent's episode ends, and at the newest step."""
+    actions: dict[str, Tensor]
+    next_actions: dict[str, Tensor]
+    """What the other teams did in `after`. At an episode's end, their last action stands in."""
+    acted: Tensor
+    """`[batch, agent]` over the team's own agents, like the next two. It is 0 in rows that pad."""
+    rewards: Tensor
+    """Their discounted sum on the way to `after`."""
+    continues: Tensor
+    """1 where the agent came to `after` without being terminated, so that its value there counts."""
+    discounts: Tensor | float
+    """That of the value in `after`: gamma to the number of steps, as a number or `[batch, 1]`."""
+
+
+class ReplayBuffer:
+    """Holds the newest `capacity` steps, rounded up to whole turns; by default a million, or 1 GB.
+
+    Each observation is kept once, as one step's `after` is mostly the next one's `before`. A truncation
+    takes one more, so where episodes are cut off more often than every eighth step, it holds fewer steps.
+    """
+
+    def __init__(
+        self,
+        context: LearnerContext,
+        capacity: int | None,
+        gamma: float,
+        n_step: int = 1,
+        last_action: bool = False,
+    ) -> None:
+        spec, worlds = context.spec, context.worlds
+        self._worlds, self._device, self._gamma, self._n_step = worlds, context.device, gamma, n_step
+        self._own = [group.name for group in context.groups]
+        self._others = [group.name for group in spec.groups if group.team != context.team]
+        self._codecs = {group.name: ActionCodec(group.actions) for group in spec.groups}
+        self._last_action = last_action
+
+        agents = sum(group.size for group in context.groups)
+        shapes: dict[Hashable, tuple[int, ...]] = dict.fromkeys(("rewards", "continues", "ended"), (agents,))
+        for kind in ("actions", "executed", "last_actions")[: 3 if last_action else 1]:
+            shapes |= {(g.name, kind): (g.size, self._codecs[g.name].width) for g in spec.groups}
+        self._steps, self._frames = Ring(shapes), Frames(context)
+
+        episode = min(_SHORT_EPISODE, (not self._frames.has_pixels and spec.max_steps) or _SHORT_EPISODE)
+        frame_bytes, step_bytes = sum(r.row_bytes for r in self._frames.rings), self._steps.row_bytes
+        step_bytes += _INDEX.itemsize
+        fitting = int(DEFAULT_BYTES / (step_bytes + frame_bytes * (1 + 1 / episode)))
+        turns = math.ceil((capacity or max(1, min(DEFAULT_STEPS, fitting))) / worlds)
+        self._capacity, self._frame_capacity = (
+            turns * worlds,
+            (turns + 1 + math.ceil(turns / episode)) * worlds,
+        )
+        self.nbytes = self._capacity * step_bytes + self._frame_capacity * frame_bytes
+        context.reserve(self.nbytes, f"a replay buffer of {self._capacity:,} steps (algo.replay_size)")
+        self._steps.allocate(self._capacity, context.device)
+        for ring in self._frames.rings:
+            ring.allocate(self._frame_capacity, context.device)
+        self._index = np.zeros(self._capacity, _INDEX)
+
+        # Steps are numbered as they came, world by world within each turn.
+        self._oldest = self._count = 0
+        self._open: dict[str, Array] = {}
+        """What the newest turn hands on to the next."""
+        self._newest_view: View | None = None
+        self._episodes: tuple[Array, Array] | None = None
+
+    def __len__(self) -> int:
+        return self._count - self._oldest
+
+    @property
+    def capacity(self) -> int:
+        """The steps that it can hold; once it has begun to forget, those that it does hold."""
+        return len(self) if self._oldest else self._capacity
+
+    def _turn(self, first_step: int) -> Array:
+        start = first_step % self._capacity
+        return self._index[start : start + self._worlds]
+
+    def add(self, transition: Transition, rewards: Array, encoded: Mapping[str, Array] | None = None) -> None:
+        """`rewards`, `[world, agent]` over the team, are those to learn from.
+
+        `encoded` takes the place of some groups' executed actions, as for relaxed samples.
+        """
+
+        def of_team(by_group: Mapping[str, Array]) -> Array:
+            own = [by_group[name] for name in self._own]
+            return np.concatenate(own, axis=1) if len(own) > 1 else own[0]
+
+        acts, ended = {name: seen.acts for name, seen in transition.before.groups.items()}, transition.ended
+        acted, own_ended = of_team(acts), of_team(ended)
+        continues = acted & ~of_team(transition.terminated)
+        fields: dict[Hashable, Array] = {"rewards": rewards, "continues": continues, "ended": own_ended}
+        handed_on = {}
+        for name, codec in self._codecs.items():
+            given = encoded.get(name) if encoded else None
+            if given is None or self._last_action:
+                executed = codec.encode(transition.actions[name]) * acts[name][..., None]
+            fields[name, "actions"] = executed if given is None else given * acts[name][..., None]
+            if self._last_action:
+                fields[name, "executed"] = executed
+                fields[name, "last_actions"] = self._open.get(f"last/{name}", np.zeros_like(executed))
+                handed_on[f"last/{name}"] = executed * ~ended[name][..., None]
+
+        if self._count:
+            previous = self._turn(self._count - self._worlds)
+            previous["linked"], previous["calm"] = self._open["linked"], self._open["calm"]
+        before, after = self._frames_of(transition.before), self._frames.new_numbers(self._worlds)
+        self._frames.write(after, self._frames.pack(transition.after))
+        self._steps.write(np.arange(self._count, self._count + self._worlds), self._steps.pack(fields))
+        turn = self._turn(self._count)
+        turn["before"], turn["after"], turn["played"] = before, after, acted.any(1)
+        turn["linked"] = turn["calm"] = False
+        self._count += self._worlds
+
+        linked = (acted & ~own_ended).any(1) & ~transition.episode_over
+        self._open = handed_on | {"linked": linked, "calm": linked & ~own_ended.any(1)}
+        self._open |= {"frames": after, "needed": np.asarray(continues.any(1))}
+        self._newest_view, self._episodes = transition.after, None
+        self._oldest = max(self._oldest, self._count - self._capacity)
+        while self._turn(self._oldest)["before"].min() < self._frames.count - self._frame_capacity:
+            self._oldest += self._worlds
+
+    def _frames_of(self, before: View) -> Array:
+        """The last turn's `after`, where it shows the same, or where no one is bootstrapped from it."""
+        if before is self._newest_view:
+            return self._open["frames"]
+        packed = self._frames.pack(before)
+        if self._count:
+            numbers = self._open["frames"].copy()
+            new = self._frames.differ(numbers, packed) & self._open["needed"]
+            numbers[new] = self._frames.new_numbers(int(new.sum()))
+        else:
+            numbers = self._frames.new_numbers(self._worlds)
+        self._frames.write(numbers, packed)
+        return numbers
+
+    def abandon_episodes(self) -> None:
+        if self._count:
+            kept = {key: self._open[key] for key in ("frames", "needed")}
+            self._open = kept | dict.fromkeys(("linked", "calm"), np.zeros(self._worlds, dtype=bool))
+
+    def sample(self, count: int) -> ReplayBatch:
+        """Steps, uniformly and with replacement."""
+        return self._batch(self._oldest + torch.randint(len(self), (count,)).numpy())[0]
+
+    def sample_episodes(self, steps: int) -> ReplayBatch:
+        """As many of the team's episodes as hold about this many steps, padded to the longest, as sequences.
+
+        A running episode counts as far as it has come, and one whose start is forgotten from its oldest step.
+        """
+        starts, all_lengths = self._episodes = self._episodes or self._find_episodes()
+        picked = torch.randint(len(starts), (math.ceil(steps / all_lengths.mean()),)).numpy()
+        lengths = all_lengths[picked]
+        times = np.arange(lengths.max())[:, None]
+        batch, fields, ahead = self._batch(
+            (starts[picked] + self._worlds * np.minimum(times, lengths - 1)).ravel()
+        )
+        real = torch.as_tensor((times < lengths).reshape(-1, 1), device=self._device)
+        follows = torch.as_tensor(np.arange(len(real)) + ahead * len(picked), device=self._device)
+        batch.acted, batch.continues = batch.acted * real, batch.continues * real
+        sizes = [batch.before[name].acts.shape[1] for name in self._own]
+        ended = dict(zip(self._own, fields["ended"].split_with_sizes(sizes, 1), strict=True))
+        for name, seen in batch.before.items():
+            seen.sequences, seen.acts = len(picked), seen.acts * real
+            seen.ended = ended.get(name, 1 - seen.acts)  # another team's agent starts afresh once it was away
+            batch.after[name].follows = seen, follows
+        return batch
+
+    def _find_episodes(self) -> tuple[Array, Array]:
+        """Their first steps, in the order of time, and their lengths."""
+        turns = len(self) // self._worlds
+        linked = np.roll(self._index["linked"], -self._oldest)[: len(self)].reshape(turns, self._worlds)
+        ends = np.flatnonzero(~linked.T)
+        lengths = np.diff(ends, prepend=-1)
+        world, turn = np.divmod(ends - lengths + 1, turns)
+        starts = self._oldest + turn * self._worlds + world
+        order = starts.argsort()
+        played = order[self._index["played"][starts[order] % self._capacity]]
+        order = played if len(played) else order
+        return starts[order], lengths[order]
+
+    def _batch(self, steps: Array) -> tuple[ReplayBatch, dict[Hashable, Tensor], Array | int]:
+        """Also gives the steps' fields, and how many steps each return reaches past its first."""
+        first = final = self._steps.read(steps)
+        index = final_index = self._index[steps % self._capacity]
+        rewards, ahead = first["rewards"], 0
+        discounts: Tensor | float = self._gamma
+        if self._n_step > 1:
+            later = np.arange(self._n_step)[:, None]
+            window = steps + self._worlds * later
+            reached = np.ones(window.shape, dtype=bool)
+            reached[1:] = np.logical_and.accumulate(self._index["calm"][window[:-1] % self._capacity])
+            ahead = reached.sum(0) - 1
+            earned = self._steps.read(np.where(reached, window, steps).ravel())["rewards"]
+            weights, discounts = (
+                torch.as_tensor(own[..., None], dtype=torch.float32, device=self._device)
+                for own in (reached * self._gamma**later, self._gamma ** (ahead + 1))
+            )
+            rewards = (earned.unflatten(0, window.shape) * weights).sum(0)
+            steps = steps + self._worlds * ahead
+            final, final_index = self._steps.read(steps), self._index[steps % self._capacity]
+
+        before, after = self._frames.read(index["before"]), self._frames.read(final_index["after"])
+        for name in self._codecs if self._last_action else ():
+            before[name].last_actions = first[name, "last_actions"]
+            after[name].last_actions = final[name, "executed"]
+        following = self._steps.read(steps + self._worlds * final_index["linked"]) if self._others else {}
+        batch = ReplayBatch(
+            before,
+            after,
+            {name: first[name, "actions"] for name in self._codecs},
+            {name: following[name, "actions"] for name in self._others},
+            joined(before[name].acts for name in self._own),
+            rewards,
+            final["continues"],
+            discounts,
+        )
+        return batch, first, ahead
+
+    def state_dict(self) -> Tree:
+        return {
+            "oldest": self._oldest,
+            "count": self._count,
+            "open": self._open,
+            "index": {name: self._index[name][: self._count] for name in _INDEX.names or ()},
+            "steps": self._steps.rows[: self._count],
+            "frames": self._frames.state_dict(),
+        }
+
+    def load_state_dict(self, state: Tree) -> None:
+        self._oldest, self._count, self._open = state["oldest"], state["count"], dict(state["open"])
+        for name, column in state["index"].items():
+            self._index[name][: self._count] = column
+        self._steps.rows[: self._count] = torch.as_tensor(state["steps"])
+        self._frames.load_state_dict(state["frames"])
+        self._newest_view = self._episodes = None

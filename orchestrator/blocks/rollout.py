@@ -1,0 +1,173 @@
+"""An on-policy learner's steps since its last update."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orchestrator.blocks.actions import ActionCodec
+from orchestrator.blocks.batches import ObservationBatch, ViewBatch, without_absent
+from orchestrator.contracts.learner import LearnerContext, Transition, Tree
+from orchestrator.contracts.spec import Array
+
+_WORLD = ""  # stands for a group in the keys of the global state
+_MOMENTS = ("before", "after")
+_OUTCOMES = ("acted", "rewards", "terminated", "ended")
+# The storage itself, and the copies that normalising it and drawing minibatches make.
+_COPIES = 3
+
+
+@dataclass(slots=True)
+class RolloutBatch:
+    """Rows go world by world through the first step, then through the next."""
+
+    before: ViewBatch
+    after: ViewBatch
+    fields: dict[tuple[str, str], Tensor]
+    """`[row, agent, ...]` by group and name: `acted`, `rewards`, `terminated`, `ended` and what was held."""
+
+
+class Rollout:
+    """A decision is filed at the step at which its outcome arrives; in the steps between, `acted` is 0."""
+
+    def __init__(
+        self,
+        context: LearnerContext,
+        steps: int,
+        decisions: Mapping[str, Mapping[str, tuple[int, ...]]],
+        sequence_steps: int = 1,
+        central: bool = False,
+        last_action: bool = False,
+    ) -> None:
+        """`decisions` has, by group, the shapes for one agent of what `hold` will be given.
+
+        A `central` rollout also keeps the global state or, without one, what every team observes.
+        """
+        self._context, self._steps, self._sequence = context, steps, min(sequence_steps, steps)
+        # Steps in which nobody acts fill up the last sequence.
+        self._length = math.ceil(steps / self._sequence) * self._sequence
+        self._codecs = {group.name: ActionCodec(group.actions) for group in context.groups if last_action}
+        shapes = {
+            key: (self._length, context.worlds, *shape) for key, shape in self._shapes(decisions, central)
+        }
+        context.reserve(
+            _COPIES * 4 * sum(map(math.prod, shapes.values())),
+            f"the rollout of algo.rollout_steps={steps} in {context.worlds} worlds",
+        )
+        self._arrays = {
+            key: np.zeros(shape, bool if key[1] == "masks" else np.float32) for key, shape in shapes.items()
+        }
+        self._open: dict[str, dict[str, Array]] = {}
+        self._filled = 0
+
+    def _shapes(
+        self, decisions: Mapping[str, Mapping[str, tuple[int, ...]]], central: bool
+    ) -> Iterator[tuple[tuple[str, str], tuple[int, ...]]]:
+        spec = self._context.spec
+        for group in self._context.groups:
+            own = {**dict.fromkeys(_OUTCOMES, ()), **decisions[group.name]}
+            own |= {"masks": (group.actions.choices,)} if group.masked else {}
+            own |= {"executed": (self._codecs[group.name].width,)} if self._codecs else {}
+            yield from (((group.name, field), (group.size, *shape)) for field, shape in own.items())
+        sees_all = central and not spec.state_size
+        for when in _MOMENTS:
+            for group in spec.groups if sees_all else self._context.groups:
+                yield (group.name, when), (group.size, group.observation_size)
+                if sees_all:
+                    yield (group.name, f"present_{when}"), (group.size,)
+            if central and spec.state_size:
+                yield (_WORLD, when), (spec.state_size,)
+
+    def __len__(self) -> int:
+        return self._filled
+
+    @property
+    def full(self) -> bool:
+        return self._filled == self._steps
+
+    def hold(self, group: str, acts: Array, decision: Mapping[str, Array]) -> None:
+        """Keeps what the slots that act have decided, until its outcome arrives.
+
+        A field called `memory` is a hidden state, and is cleared where an episode ends.
+        """
+        if self._context.spec.synchronous or group not in self._open:
+            self._open[group] = {field: array.copy() for field, array in decision.items()}
+            return
+        for field, array in decision.items():
+            self._open[group][field][acts] = array[acts]
+
+    def add(self, transition: Transition) -> None:
+        row: dict[tuple[str, str], Array | None] = {}
+        for when, view in zip(_MOMENTS, (transition.before, transition.after), strict=True):
+            row[_WORLD, when] = view.state
+            for name, seen in view.groups.items():
+                row[name, when], row[name, f"present_{when}"] = without_absent(seen), seen.present
+        for name, decision in self._open.items():
+            seen, terminated = transition.before.groups[name], transition.terminated[name]
+            row[name, "acted"], row[name, "masks"] = seen.acts, seen.masks
+            row[name, "rewards"], row[name, "terminated"] = transition.rewards[name] * seen.acts, terminated
+            row[name, "ended"] = terminated | transition.truncated[name]
+            row |= {(name, field): array for field, array in decision.items()}
+        for name, codec in self._codecs.items():
+            row[name, "executed"] = codec.encode(transition.actions[name])
+        for key, array in self._arrays.items():
+            array[self._filled] = row[key]
+        self._filled += 1
+        for name, decision in self._open.items():
+            if "memory" in decision:  # a sequence may start while a slot waits for its first decision
+                decision["memory"][row[name, "ended"]] = 0
+
+    def take(self) -> RolloutBatch:
+        """Empties the rollout. Each world is one sequence of the batch, which holds until the next `add`."""
+        self._filled, device = 0, self._context.device
+        fields = {key: torch.as_tensor(own).flatten(0, 1).to(device) for key, own in self._arrays.items()}
+        views = []
+        for when in _MOMENTS:
+            groups = {}
+            for name in (name for name in self._context.spec.columns if (name, when) in fields):
+                present = fields.pop((name, f"present_{when}"), fields.get((name, "acted")))
+                assert present is not None
+                groups[name] = ObservationBatch(fields.pop((name, when)), present)
+            views.append(ViewBatch(groups, fields.pop((_WORLD, when), None)))
+        before, after = views
+        for name in (group.name for group in self._context.groups):
+            before[name].masks = fields.pop((name, "masks"), None)
+            before[name].sequences, before[name].ended = self._context.worlds, fields[name, "ended"]
+            after[name].last_actions = fields.pop((name, "executed"), None)
+        return RolloutBatch(before, after, fields)
+
+    def minibatches(self, batch: RolloutBatch, count: int) -> Iterator[RolloutBatch]:
+        """One pass over `before` and the fields, as sequences of `sequence_steps` in random order."""
+        worlds, device = self._context.worlds, self._context.device
+        rows = torch.arange(self._length * worlds, device=device).view(-1, self._sequence, worlds)
+        sequences = rows.transpose(0, 1).flatten(1)
+        order = torch.randperm(sequences.shape[1], device=device)
+        for chosen in sequences[:, order].tensor_split(min(count, len(order)), dim=1):
+            before = batch.before.rows(picked := chosen.flatten())
+            for seen in before.values():
+                seen.sequences = chosen.shape[1]
+            fields = {key: tensor.index_select(0, picked) for key, tensor in batch.fields.items()}
+            yield RolloutBatch(before, ViewBatch({}), fields)
+
+    def abandon_episodes(self) -> None:
+        """Treats the newest step as a truncation of every episode."""
+        self._open = {}
+        if self._filled:
+            for group in self._context.groups:
+                self._arrays[group.name, "ended"][self._filled - 1] = 1
+
+    def state_dict(self) -> Tree:
+        steps = {"/".join(key): array[: self._filled] for key, array in self._arrays.items()}
+        return {"filled": self._filled, "steps": steps, "open": self._open}
+
+    def load_state_dict(self, state: Tree) -> None:
+        self._filled = state["filled"]
+        for key, array in self._arrays.items():
+            array[: self._filled] = state["steps"]["/".join(key)]
+        self._open = {
+            name: {field: np.array(array) for field, array in decision.items()}
+            for name, decision in state["open"].items()
+        }

@@ -1,0 +1,78 @@
+"""Turns a config of format 1 into one of today's, on loading, and gives renamed options their new names.
+
+A key that a config lacks takes today's default, so each option that is newer than a stored config is filled
+in with the value that gives its behaviour. An algorithm's options class may have:
+
+    renamed = {"old": ("new", convert)}     both for stored configs and for what users type
+    from_format_1(stored) -> options        a class method
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from orchestrator.base.errors import UserError
+from orchestrator.contracts.plugin import AlgoPlugin
+from orchestrator.discovery.registry import registry
+
+FORMAT = 2
+# A whole config of format 1, as runs, searches and --cfg wrote it. Users write only what they change.
+_FORMAT_1_KEYS = {
+    "env",
+    "algo",
+    "teams",
+    "seed",
+    "preset",
+    "tuned",
+    "train",
+    "eval",
+    "checkpoint",
+    "init",
+    "stop",
+}
+
+
+def require_readable_format(stored: object, source: object) -> None:
+    if not isinstance(stored, int) or stored > FORMAT:
+        raise UserError(
+            f"{source} is stored in format {stored}, and this version reads formats up to {FORMAT}. "
+            "Upgrade orchestrator to open it."
+        )
+
+
+def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
+    """Anything but a whole config of format 1 comes back as it is."""
+    if "format" in config or not config.keys() >= _FORMAT_1_KEYS:
+        return config
+    if not all(isinstance(config[key], dict) for key in ("algo", "teams", "eval")):
+        return config
+    algo, teams = upgraded_algorithm(config["algo"]), {}
+    for team, own in config["teams"].items():
+        if isinstance(own, dict):
+            own = upgraded_algorithm(own) if "name" in own else with_new_names(own, algo.get("name"), team)
+        teams[team] = own
+    evaluation = {"deterministic": True, **config["eval"]}
+    return {"format": FORMAT, **config, "algo": algo, "teams": teams, "eval": evaluation}
+
+
+def upgraded_algorithm(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A format 1 algorithm: its `name` and options."""
+    options = with_new_names(stored, stored.get("name"), "algo")
+    upgrade = getattr(_options_class(stored.get("name")), "from_format_1", None)
+    return upgrade(options) if upgrade else options
+
+
+def with_new_names(options: Mapping[str, Any], algo: object, path: str) -> dict[str, Any]:
+    renamed = getattr(_options_class(algo), "renamed", {})
+    found: dict[str, Any] = {}
+    for key, value in options.items():
+        if key in renamed and renamed[key][0] in options:
+            raise UserError(f"{path}.{key} is an old name of {path}.{renamed[key][0]}. Set only one of them.")
+        found |= {renamed[key][0]: renamed[key][1](value)} if key in renamed else {key: value}
+    return found
+
+
+def _options_class(algo: object) -> type | None:
+    with suppress(UserError):  # a missing plugin is reported by whoever needs it
+        return registry().get(AlgoPlugin, str(algo)).options
+    return None

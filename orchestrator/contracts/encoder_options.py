@@ -1,0 +1,54 @@
+"""The options of `blocks.Encoder`, for an algorithm's options to inherit. It imports no torch."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+from orchestrator.contracts.options import option
+from orchestrator.contracts.plugin import NetworkPlugin
+from orchestrator.contracts.spec import Group
+
+
+@dataclass(frozen=True)
+class EncoderOptions:
+    input_options: ClassVar[tuple[str, ...]] = (
+        "agent_id",
+        "normalise_observations",
+        "cnn",
+        "sort_entities",
+        "nearest",
+        "spacing",
+    )
+    """A run with `init` takes these from the run that it starts from, whose weights read those inputs."""
+
+    hidden: list[int] = option([64, 64], "Sizes of the hidden layers", min=1, max=8192)
+    leak: float = option(0.0, "Negative slope of their leaky ReLUs; 0: plain ReLUs", min=0, max=1)
+    layer_norm: bool = option(False, "Layer normalisation in each hidden layer")
+    recurrent: bool = option(False, "Keep a hidden state, in a GRU after the first hidden layer")
+    agent_id: bool | None = option(None, "Add the agent's id to its inputs; null: yes, except with attention")
+    last_action: bool = option(False, "Add the agent's last action to its inputs")
+    normalise_observations: bool | None = option(
+        None, "Normalise observations by running statistics; null: yes, except for a plugin's network"
+    )
+    cnn: bool = option(True, "Encode images with a CNN; false: read them as flat vectors")
+    sort_entities: bool = option(False, "Sort entities nearest first, and add their distance and direction")
+    attention: bool = option(False, "Encode entities by attention, so that it plays at any team size")
+    embedding: int = option(32, "With attention, the size of each entity's embedding", min=1, max=8192)
+    nearest: int | None = option(6, "With attention, how many of each kind of entity; null: all", min=1)
+    spacing: bool = option(True, "With attention, add how near each entity is to the others")
+    network: str | None = option(None, "A plugin's network, in front of the others", plugin=NetworkPlugin)
+    network_options: dict[str, Any] = option({}, "That network's options")
+
+    def __post_init__(self) -> None:
+        if self.attention and self.network:
+            raise ValueError("algo.attention and algo.network each read the whole observation. Choose one.")
+        if self.recurrent and not self.hidden:
+            raise ValueError("algo.recurrent=true needs at least one hidden layer, as in 'algo.hidden=[64]'.")
+
+    @property
+    def resizable(self) -> bool:
+        """Whether no weight of the policy depends on the number of agents or entities."""
+        return self.attention
+
+    def for_group(self, group: Group) -> Self:
+        """For a critic that reads a group of any team. One that lists no entities is not sorted."""
+        return replace(self, sort_entities=self.sort_entities and bool(group.entities))

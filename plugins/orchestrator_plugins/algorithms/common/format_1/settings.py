@@ -1,0 +1,45 @@
+"""Options. It imports no torch."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+# For each option that a stored run may lack, the value that gives its behaviour. None of these is a default.
+_BEHAVIOUR: dict[str, Any] = {
+    "leak": 0.0,
+    "layer_norm": False,
+    "agent_id": False,
+    "last_action": False,
+    "normalise_observations": False,
+    "sort_entities": False,
+    "embedding": 32,
+    "nearest": None,
+    "spacing": False,
+    "network": None,
+    "network_options": {},
+    "share_weights": True,
+    "reward": "team",
+    "fine_tune": 1.0,
+    "legacy_inputs": True,
+    "legacy_team_reward": True,
+    "critic_hidden": None,
+    "critic_lr": None,
+    "n_step": 1,
+    "target_update_interval": 1,
+    "sized_for": None,
+    "noise_kind": "gaussian",
+    "ou_theta": 0.15,
+    "memory": 32,
+}
+
+
+def upgraded_settings(options: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """`options` is the learner's class of them. Any that has been renamed has its new name already."""
+    behaviour = _BEHAVIOUR | {
+        "recurrent": "memory" in stored,
+        "attention": "embedding" in stored,
+        "cnn": options.family == "ppo",
+        "random_warmup": options.family == "sac",
+    }
+    missing = [item.name for item in fields(options) if item.name not in stored and item.name in behaviour]
+    return {**stored, **{name: behaviour[name] for name in missing}}

@@ -1,0 +1,170 @@
+"""A built-in learner's life: schedules, saving, and starting from other runs. Its update is its own."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from orchestrator import Learner, LearnerContext, Parent, PolicyContext, Tree
+from orchestrator.blocks import (
+    NetworkPolicy,
+    ObservationStatistics,
+    Optimiser,
+    Target,
+    linear_schedule,
+    load_weights,
+    mix_weights,
+)
+from orchestrator_plugins.algorithms.common.format_1.states import upgraded_networks, upgraded_state
+from orchestrator_plugins.algorithms.common.format_1.weights import upgraded_memory, upgraded_policy
+from orchestrator_plugins.algorithms.common.options import LearnerOptions
+
+Numbers = TypeVar("Numbers", Tensor, NDArray[np.float32])
+
+FORMAT = 2
+_EASING_UPDATES = 200  # Adam's first steps are full-sized whatever the gradient, and would undo good weights
+
+
+class BuiltInPolicy(NetworkPolicy):
+    def __init__(self, options: LearnerOptions, context: PolicyContext) -> None:
+        super().__init__(options.read_by("actor"), context, options.share_weights)
+
+    def state_dict(self) -> Tree:
+        return {"format": FORMAT, **super().state_dict()}
+
+    def inherit(self, parents: Sequence[Tree]) -> None:
+        super().inherit([own if "format" in own else upgraded_policy(self, own) for own in parents])
+
+    def load_memory(self, memory: Tree) -> None:
+        super().load_memory(upgraded_memory(self, memory))
+
+
+class NetworkLearner(Learner):
+    """A subclass sets `policy` and `networks`, and then calls `connect`."""
+
+    policy: NetworkPolicy
+    networks: dict[str, Any]
+    """What is learnt besides the policy, by name."""
+    optimisers: dict[str, Optimiser]
+    targets: dict[str, Target[Any]]
+
+    def __init__(self, options: Any, context: LearnerContext) -> None:
+        self.options, self.context = options, context
+        self.team_size = sum(group.size for group in context.groups)
+        self.targets, self.inherited = {}, False
+
+    @abstractmethod
+    def build_optimisers(self) -> None:
+        """Sets `optimisers` and any `targets`. It is called again when the policy has loaded other actors."""
+
+    def connect(self) -> None:
+        self.build_optimisers()
+        self._first_rates = {name: own.lr for name, own in self.optimisers.items() if name != "temperature"}
+        targets = [target.network for target in self.targets.values()]
+        self.statistics = ObservationStatistics([self.policy.actors, *self.networks.values(), *targets])
+
+    def schedule_learning_rates(self, steps: int, updates: int) -> None:
+        options = self.options
+        share = linear_schedule(1, options.lr_final, steps, self.context.horizon)
+        if self.inherited and options.fine_tune < 1:
+            share *= linear_schedule(0, options.fine_tune, updates, _EASING_UPDATES)
+        for name, rate in self._first_rates.items():
+            self.optimisers[name].lr = rate * share
+
+    def rewards(self, earned: Numbers, acted: Numbers) -> Numbers:
+        """Those to learn from, `[row, agent]`. The team's add up to the mean of its agents' returns."""
+        own: Any = earned * acted
+        if self.options.reward == "team":
+            survivors: Any = acted
+            count = (
+                survivors.sum(1)[:, None].clip(min=1) if self.options.legacy_team_reward else self.team_size
+            )
+            own = own.sum(1)[:, None] / count + 0 * own
+        return self.options.reward_scale * own
+
+    @property
+    def returns_outlive_agents(self) -> bool:
+        """Whether an agent that leaves is still credited with what its team earns afterwards."""
+        return self.options.reward == "team" and not self.options.legacy_team_reward
+
+    def start_from(self, policy: Tree, state: Tree | None) -> None:
+        self.inherit([Parent((), policy, state)])
+
+    def inherit(self, parents: Sequence[Parent]) -> None:
+        givers = parents[:1] if self.options.share_weights else parents
+        saved = [self._networks_in(parent.state) for parent in givers if parent.state]
+        for name, network in self.networks.items() if len(saved) == len(givers) else ():
+            self.inherit_network(name, network, [own[name] for own in saved if name in own], givers)
+        self.policy.inherit(
+            [parent.policy for parent in parents]
+        )  # last, so that its statistics hold for all
+        self.inherited = True
+        self.connect()
+        for target in self.targets.values():
+            target.follow(1.0)
+
+    def _networks_in(self, state: Tree) -> Tree:
+        return state["networks"] if "format" in state else upgraded_networks(self, state)
+
+    def inherit_network(
+        self, name: str, network: nn.Module, saved: Sequence[Tree], parents: Sequence[Parent]
+    ) -> None:
+        try:
+            if saved:
+                mix_weights(network, saved, {"": self._team_sources(parents)})
+        except RuntimeError:
+            if not self.options.resizable:
+                raise
+            self.context.warn(
+                f"The {name} of team {self.context.team!r} starts afresh, as the saved one has other sizes."
+            )
+
+    def _team_sources(self, parents: Sequence[Parent]) -> list[tuple[int, int]]:
+        """For networks with a set of weights for each agent of the team, which come group after group."""
+        sources, first = [], [0] * len(parents)
+        for index in range(len(parents[0].groups)):
+            for number, parent in enumerate(parents):
+                sources += [(number, first[number] + slot) for slot in range(parent.groups[index].size)]
+                first[number] += parent.groups[index].size
+        return sources
+
+    def parts(self) -> Mapping[str, Any]:
+        """Whatever else has a state to save, by name."""
+        return {}
+
+    def state_dict(self) -> Tree:
+        return {
+            "format": FORMAT,
+            "policy": self.policy.state_dict(),
+            "memory": self.policy.memory(),
+            "networks": {name: dict(network.state_dict()) for name, network in self.networks.items()},
+            "optimisers": {name: optimiser.named_state() for name, optimiser in self.optimisers.items()},
+            "targets": {name: target.named_state() for name, target in self.targets.items()},
+            "inherited": self.inherited,
+            **{name: part.state_dict() for name, part in self.parts().items()},
+        }
+
+    def load_state_dict(self, state: Tree) -> None:
+        state = state if "format" in state else upgraded_state(self, state)
+        self.policy.load_state_dict(state["policy"])
+        self.policy.load_memory(state["memory"])
+        for name, network in self.networks.items():
+            load_weights(network, state["networks"][name])
+        self.inherited = state["inherited"]
+        self.connect()
+        for kind, owners in (("optimisers", self.optimisers), ("targets", self.targets)):
+            for name, owner in owners.items():
+                owner.load_state_dict(state[kind][name])
+        for name, part in self.parts().items():
+            if name != "replay" or name in state:
+                part.load_state_dict(state[name])
+
+
+def with_team_mean(values: Tensor, known: Tensor) -> Tensor:
+    """Under the team's reward all values estimate one return, so those not `known` take the others' mean."""
+    mean = (values * known).sum(1, keepdim=True) / known.sum(1, keepdim=True).clamp(min=1)
+    return torch.where(known > 0, values, mean)

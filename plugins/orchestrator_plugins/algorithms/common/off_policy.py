@@ -1,0 +1,111 @@
+"""The loop of learners with a replay buffer: store each step, and make the updates that are due."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from orchestrator import Actions, LearnerContext, Parent, Transition, View
+from orchestrator.blocks import ObservationBatch, ReplayBatch, ReplayBuffer, UpdateSchedule, ViewBatch
+from orchestrator_plugins.algorithms.common.learner import NetworkLearner, with_team_mean
+from orchestrator_plugins.algorithms.common.options import ReplayOptions
+
+Seen = Mapping[str, ObservationBatch]
+Metrics = dict[str, Tensor]
+
+
+class OffPolicyLearner(NetworkLearner):
+    def __init__(self, options: ReplayOptions, context: LearnerContext, stored: LearnerContext) -> None:
+        """`stored` is the context with only the teams, and the state, that its networks read."""
+        super().__init__(options := options.at_size(len(context.spec.agents)), context)
+        self.stored = stored
+        if options.legacy_inputs and (options.recurrent or options.family == "bicnet"):
+            stored = replace(stored, spec=replace(stored.spec, compact_shape=None))  # their replays had none
+        self.replay = ReplayBuffer(
+            stored, options.replay_size, options.gamma, options.n_step, options.last_action
+        )
+        self.schedule = UpdateSchedule(options.warmup, options.update_every, options.random_warmup)
+
+    @abstractmethod
+    def explore(self, group: str, outputs: Tensor, seen: ObservationBatch) -> Tensor:
+        """Encoded actions for training."""
+
+    @abstractmethod
+    def update(self, batch: ReplayBatch, number: int = 0) -> Metrics:
+        """One gradient step, after `number` earlier ones."""
+
+    @abstractmethod
+    def next_actions(self, seen: Seen) -> dict[str, Tensor]:
+        """What the team would do, for other teams' critics."""
+
+    def act(self, view: View) -> Mapping[str, Actions]:
+        return self.policy.play(view, self._at_random if self.schedule.acts_at_random else self.explore)
+
+    def _at_random(self, group: str, outputs: Tensor, seen: ObservationBatch) -> Tensor:
+        return self.policy.codecs[group].uniform(outputs, seen.masks)
+
+    def store(self, transition: Transition, encoded: Mapping[str, NDArray[Any]] | None = None) -> None:
+        names = list(self.policy.codecs)
+        earned = np.concatenate([transition.rewards[name] for name in names], axis=1)
+        acted = np.concatenate([transition.before.groups[name].acts for name in names], axis=1)
+        self.replay.add(transition, self.rewards(earned, acted), encoded)
+
+    def learn(self, transition: Transition) -> Mapping[str, float]:
+        self.store(transition)
+        if self.policy.state_sizes:
+            self.policy.forget(transition.ended)
+        if self.statistics:
+            self.statistics.update(ViewBatch.of(transition.before, self.context.device))
+        due = self.schedule.advance(transition.steps, self.replay)
+        if not due:
+            return {}
+        self.schedule_learning_rates(transition.steps, due.stop)
+        metrics = [self.update(self.sample(), number) for number in due]
+        return {
+            name: fmean(own[name].item() for own in metrics if name in own) for name in max(metrics, key=len)
+        }
+
+    def sample(self) -> ReplayBatch:
+        draw = self.replay.sample_episodes if self.options.recurrent else self.replay.sample
+        return draw(self.options.batch_size)
+
+    def bootstrapped(self, batch: ReplayBatch, next_values: Tensor) -> Tensor:
+        """TD targets from the values in `batch.after`: `[row, agent]`, or `[row, 1]` for the whole team's."""
+        rewards, continues = batch.rewards, batch.continues
+        if next_values.shape[1] == 1:
+            rewards, continues = rewards[:, :1], continues.amax(1, keepdim=True)
+        elif self.returns_outlive_agents:
+            next_values, continues = with_team_mean(next_values, continues), continues.amax(1, keepdim=True)
+        return rewards + batch.discounts * continues * next_values
+
+    def update_targets(self, number: int) -> None:
+        if (number + 1) % self.options.target_update_interval == 0:
+            for target in self.targets.values():
+                target.follow(self.options.tau)
+
+    @torch.no_grad()
+    def target_actions(self, batch: Seen) -> Mapping[str, Tensor] | None:
+        return None if self.policy.state_sizes else self.next_actions(batch)
+
+    def inherit(self, parents: Sequence[Parent]) -> None:
+        super().inherit(parents)
+        self.schedule.random_until = 0
+
+    def abandon_episodes(self) -> None:
+        self.replay.abandon_episodes()
+        self.policy.reset(self.context.seed)
+
+    def parts(self) -> Mapping[str, Any]:
+        return {"schedule": self.schedule, "replay": self.replay}
+
+
+def mean_weights(acted: Tensor, values: int) -> Tensor:
+    """`[row, values]`: weights that make a sum over the batch the mean of the rows that count."""
+    counted = acted.amax(1, keepdim=True) if values == 1 else acted
+    return counted / counted.sum(0).clamp_(min=1)

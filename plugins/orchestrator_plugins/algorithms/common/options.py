@@ -1,0 +1,120 @@
+"""Options that mean the same in several learners, declared once. It imports no torch."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Literal, Self, TypeVar
+
+from orchestrator import EncoderOptions, option
+from orchestrator_plugins.algorithms.common.format_1.settings import upgraded_settings
+
+T = TypeVar("T")
+Role = Literal["actor", "critic", "joint"]
+"""What reads observations: a policy, a critic of one agent's, or a network that joins every agent's."""
+
+
+def inherited(owner: type, name: str, default: T) -> T:
+    """That option of `owner`, with another default."""
+    return option(default, **next(item.metadata for item in fields(owner) if item.name == name))
+
+
+@dataclass(frozen=True)
+class LearnerOptions(EncoderOptions):
+    family: ClassVar[str]
+    input_options = (*EncoderOptions.input_options, "legacy_inputs")
+    from_format_1 = classmethod(upgraded_settings)
+
+    share_weights: bool = option(True, "Parameter sharing among the agents of a group")
+    reward: Literal["own", "team"] = option("own", "Learn from each agent's own reward, or the team's mean")
+    reward_scale: float = option(1.0, "Rewards are multiplied by this for learning, not in metrics", above=0)
+    gamma: float = option(0.99, "Discount factor", min=0, max=1)
+    lr: float = option(1e-3, "Learning rate of Adam", above=0, max=1e6)
+    lr_final: float = option(
+        1.0, "The fraction of the learning rate that is left at the horizon", min=0, max=1
+    )
+    fine_tune: float = option(
+        1.0, "The fraction of the learning rate in a run with init; below 1, it is warmed up", above=0, max=1
+    )
+    clip_norm: float | None = option(None, "Maximum gradient norm of each agent's network", above=0)
+    legacy_inputs: bool = option(False, "For runs of format 1: what their networks did not sort or encode")
+    legacy_team_reward: bool = option(
+        False, "For runs of format 1: the team's reward is its survivors' alone"
+    )
+
+    def read_by(self, role: Role) -> Self:
+        """The options for the encoders of that role."""
+        if not self.legacy_inputs:
+            return self
+        sorts = {"actor": not self.network, "critic": True, "joint": False}[role]
+        network = self.network if role == "actor" else None
+        return replace(self, sort_entities=self.sort_entities and sorts, network=network)
+
+
+@dataclass(frozen=True)
+class CriticOptions(LearnerOptions):
+    critic_hidden: list[int] | None = option(
+        None, "The critics' hidden layers; null: hidden", min=1, max=8192
+    )
+    critic_lr: float | None = option(None, "The critics' learning rate; null: lr", above=0, max=1e6)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.critic_hidden == []:
+            raise ValueError("critic_hidden needs at least one layer, as in 'algo.critic_hidden=[64]'.")
+
+    def read_by(self, role: Role) -> Self:
+        own = super().read_by(role)
+        return own if role == "actor" else replace(own, hidden=self.critic_hidden or self.hidden)
+
+
+@dataclass(frozen=True)
+class ReplayOptions(LearnerOptions):
+    batch_size: int = option(
+        256, "Steps in a batch; if recurrent, whole episodes that hold about as many", min=1, max=1_000_000
+    )
+    update_every: float = option(16.0, "Steps, over all worlds, for each update", min=0.01)
+    warmup: int = option(2_000, "Steps before learning starts", min=0)
+    random_warmup: bool = option(True, "Act uniformly at random until then")
+    replay_size: int | None = option(None, "Steps in the replay buffer; null: a million, or 1 GB", min=1)
+    n_step: int = option(1, "Steps of reward in a TD target, before it bootstraps", min=1, max=1000)
+    tau: float = option(
+        0.01, "Soft update coefficient of the target networks; 1: hard updates", above=0, max=1
+    )
+    target_update_interval: int = option(1, "Updates of a network for each of its target", min=1)
+    sized_for: int | None = option(
+        None, "With n times this many agents, batch_size, update_every, warmup and replay_size are 1/n", min=1
+    )
+
+    def at_size(self, agents: int) -> Self:
+        """An update then costs about the same, and sees as many agents' steps, in a larger population."""
+        if self.sized_for is None or agents <= self.sized_for:
+            return self
+        share = self.sized_for / agents
+        return replace(
+            self,
+            batch_size=max(1, round(self.batch_size * share)),
+            update_every=self.update_every * share,
+            warmup=round(self.warmup * share),
+            replay_size=self.replay_size and max(1, round(self.replay_size * share)),
+        )
+
+
+@dataclass(frozen=True)
+class DpgOptions(CriticOptions, ReplayOptions):
+    """For deterministic policy gradients."""
+
+    gumbel: Literal["hard", "soft", "none"] = option(
+        "hard", "Discrete actions are straight-through or relaxed Gumbel-softmax samples, or a plain softmax"
+    )
+    noise: float = option(0.2, "Standard deviation of the action noise, on a range of -1 to 1", min=0)
+    noise_final: float = option(1.0, "The fraction of that noise that is left at the horizon", min=0, max=1)
+    noise_kind: Literal["gaussian", "ou"] = option(
+        "gaussian", "Gaussian noise, or an Ornstein-Uhlenbeck process"
+    )
+    ou_theta: float = option(0.15, "Mean reversion of that process at each step", above=0, max=1)
+    logit_penalty: float = option(
+        1e-3, "Coefficient of the actors' mean squared outputs in their loss", min=0
+    )
+    huber: float | None = option(None, "Delta of a Huber loss for the critics; null: squared errors", above=0)
+
+
+def team_reward_only() -> Any:
+    return option("team", "It learns from the team's mean reward")

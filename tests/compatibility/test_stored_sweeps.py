@@ -1,0 +1,48 @@
+"""Sweeps and curricula of format 1 go on with the behaviour that they were started with."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import orchestrator
+from helpers import rows
+from orchestrator.cli import main
+from orchestrator.report.grouping import assign
+from orchestrator.report.runs import find_runs
+from orchestrator.store.run_dir import RunDir
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_grid_takes_more_seeds_which_join_its_groups(stored):
+    assert main(["resume", str(stored("grid")), "seed=0,1"]) == 0
+    runs = find_runs(["grid"])
+    groups = [group for _, group in assign(runs, []).values()]
+    assert sorted(groups) == ["bicnet hidden=[4]"] * 2 + ["bicnet hidden=[6]"] * 2
+    assert {(run.status, run.settings["algo.agent_id"]) for run in runs} == {("finished", False)}
+    assert main(["report", "grid"]) == main(["compete", "grid", "--episodes", "2"]) == 0
+
+
+def test_a_search_takes_more_trials_and_its_winner_runs_again(stored):
+    winner = next(row for row in orchestrator.load_runs(stored("search")) if row["final"])
+    again = orchestrator.run(["config=search/best.yaml", f"seed={winner['seed']}"])
+    assert RunDir.open(again.dir).config()["algo"] == RunDir.open(winner["dir"]).config()["algo"]
+    assert rows(again.dir)[0] == pytest.approx(rows(winner["dir"])[0], rel=1e-4)
+    assert main(["resume", "search", "sweep.trials=3"]) == main(["report", "search"]) == 0
+    found = orchestrator.load_runs("search")
+    assert {row["trial"] for row in found} >= {0, 1, 2}
+    assert {row["algo.normalise_observations"] for row in found} == {False}
+
+
+def test_a_curriculum_mixes_its_stored_parents_and_comes_to_its_end(stored):
+    def manifest():
+        return json.loads(Path("curriculum/sweep.json").read_text())
+
+    stored("curriculum")
+    before = manifest()
+    assert not before["concluded"]
+    assert main(["resume", "curriculum"]) == 0
+    assert manifest()["concluded"] and manifest()["rankings"]["stage0"] == before["rankings"]["stage0"]
+    assert [row["status"] for row in orchestrator.load_runs("curriculum")] == ["finished"] * 5
+    assert main(["report", "curriculum"]) == main(["compete", "curriculum", "random", "--episodes", "2"]) == 0

@@ -8,11 +8,20 @@ from orchestrator.play.assembly import build_env, build_learners
 from orchestrator.training.interaction import Interaction
 
 NO_UPDATES = "algo.warmup=1000000"
+# Outputs are then weights times the observation, plus biases.
+LINEAR = "algo.hidden=[] algo.normalise_observations=false algo.agent_id=false"
 # From the ninth turn on, one update a turn.
 QUICK = (
     "train.worlds=32 algo.warmup=256 algo.update_every=32 algo.batch_size=64 "
     "algo.hidden=[32] algo.lr=1e-2 algo.tau=0.1"
 )
+# In env=leavers, by the clock: what is still to come of the mean return, which is (6 + 4) / 2.
+TEAM_RETURNS = [[5], [3], [1], [0.5]]
+
+
+def weights_in(saved):
+    """A saved network without its running statistics."""
+    return {name: array for name, array in saved.items() if ".normalisers." not in name}
 
 
 def interaction_after(turns, *overrides, horizon=10**9):

@@ -35,6 +35,8 @@ def _normalised(listed: list[Listed], normalisers: Sequence[RunningNormaliser]) 
         return listed
     return [
         replace(kind, features=normaliser.clipped(kind.features.permute(1, 2, 0)).permute(2, 0, 1))
+        if kind.features.shape[1]
+        else kind
         for kind, normaliser in zip(listed, normalisers, strict=True)
     ]
 
@@ -90,7 +92,8 @@ class EntityEncoder(nn.Module):
         acts = seen.acts.T.flatten()
         for kind, normaliser in zip(self._surroundings(seen), normalisers, strict=True):
             counted = acts.expand(kind.features.shape[1:]) if kind.visible is None else acts * kind.visible
-            normaliser.update(kind.features.permute(1, 2, 0), counted)
+            if len(counted):
+                normaliser.update(kind.features.permute(1, 2, 0), counted)
 
     def attention(
         self, observations: Tensor, normalisers: Sequence[RunningNormaliser] = ()

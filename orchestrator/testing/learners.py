@@ -28,6 +28,7 @@ from orchestrator.testing.verdicts import Check, Fault, Refused, Skip, explain, 
 
 WORLDS, SOLVED = 8, 0.8
 _TURNS = 13  # a prime, so that a save falls inside episodes and rollouts
+_JUNK = 1000.0
 _EXAM = EvalSettings(episodes=64)
 
 
@@ -36,12 +37,14 @@ class Case:
     """A task, and what the learner did in its first rehearsal there."""
 
     name: str
-    new_env: Callable[[int], Environment]
+    new_env: Callable[..., Environment]
     rehearsal: Rehearsal = field(init=False)
     save_at: int = 0
     """The turn that follows its first update."""
     checkpoint: tuple[Tree, Tree, Tree] | None = None
     """The state, the replay and the global streams at that turn, if they could be saved."""
+    repeats: bool = False
+    """Whether the same seed has been seen to give the same turns."""
 
 
 def _name(traits: set[Trait]) -> str:
@@ -71,6 +74,7 @@ class LearnerChecks:
             Check("saving the policy", each(lambda case: check_policy_saving(case.rehearsal, case.new_env))),
             Check("saving the state", each(lambda case: case.rehearsal.watched.state_dict())),
             Check("seeding", each(self._seeding)),
+            Check("absent agents", each(self._absent_agents)),
             Check("exact resume", each(self._resume)),
             Check("resume without replay", each(self._resume_without_replay)),
             Check("warm start", each(self._warm_start)),
@@ -172,6 +176,22 @@ class LearnerChecks:
                     f"{path} differs under the same seed. Seed its generators from context.seed, "
                     "and keep no state outside the learner."
                 )
+        case.repeats = True
+
+    def _absent_agents(self, case: Case) -> None:
+        first = case.rehearsal
+        if self._on_named_env:
+            raise Skip("it is checked in an environment of yours")
+        if not case.repeats:
+            raise Skip('"seeding" must pass first')
+        with self._rehearsal(partial(case.new_env, junk=_JUNK)) as rehearsal:
+            rehearsal.turns(len(first.watched.trace))
+        path = difference(first.watched.trace, rehearsal.watched.trace, "turns")
+        if path := path or difference(first.weights(), rehearsal.weights(), "policy.state_dict()"):
+            raise Fault(
+                f"{path} depends on what absent agents observe, which may be anything. Mask them out of "
+                "losses, normalisers and central critics."
+            )
 
     def _resume(self, case: Case) -> None:
         if case.checkpoint is None:

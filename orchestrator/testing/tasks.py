@@ -39,11 +39,14 @@ class Echo(Environment):
     """At each step each agent sees one of four cues, and earns 1 for the action that goes with it, or -1.
 
     The answer is `(cue + shift) % 4`: that choice in each branch, and the lower bound for an even answer or
-    the upper for an odd one. Masks forbid a wrong choice. With `mortal`, agents also die early.
+    the upper for an odd one. Masks forbid a wrong choice. With `mortal`, agents also die early,
+    and then observe `junk`.
     """
 
-    def __init__(self, traits: Collection[Trait], team: str, worlds: int, mortal: bool = False) -> None:
-        self.worlds, self.shift, self._mortal = worlds, 0, mortal
+    def __init__(
+        self, traits: Collection[Trait], team: str, worlds: int, mortal: bool = False, junk: float = 0.0
+    ) -> None:
+        self.worlds, self.shift, self._mortal, self._junk = worlds, 0, mortal, junk
         branches = [CUES, CUES + 1][: (Trait.DISCRETE in traits) + (Trait.BRANCHES in traits)]
 
         def group(name: str, agents: int, extra: int) -> Group:
@@ -74,6 +77,7 @@ class Echo(Environment):
             own = self.spec.columns[group.name]
             cues, present = self._cues[:, own, None], self._alive[:, own].copy()
             values = _LOUDNESS * (np.arange(group.observation_size) == cues).astype(np.float32)
+            values[~present] = self._junk
             masks = None
             if group.masked:
                 wrong = (cues + self.shift + 1) % CUES

@@ -6,7 +6,7 @@ import torch
 
 import orchestrator
 from helpers import assert_same_run, rows, saved_state
-from learner_helpers import interaction_after
+from learner_helpers import interaction_after, weights_in
 from orchestrator import UserError
 from orchestrator.blocks import optimiser
 from orchestrator.cli import main
@@ -15,7 +15,6 @@ from orchestrator.play.assembly import build_env
 from orchestrator.play.randomness import torch_threads
 from orchestrator.store.trees import copy_tree
 from orchestrator_plugins.algorithms.bicnet.lstms import AcrossAgents
-from orchestrator_plugins.algorithms.bicnet.networks import who_acts
 
 both = pytest.mark.parametrize("algo", ["algo=bicnet", "algo=bicnet_recurrent"])
 QUICK = ["algo.width=16", "algo.lr=1e-2", "algo.tau=0.1", "algo.batch_size=64", "algo.warmup=256"]
@@ -37,6 +36,10 @@ def one_thread():
 
 def learner_after(turns, *overrides):
     return interaction_after(turns, *overrides).learners["agent"]
+
+
+def values_of(learner, batch):
+    return learner.critic(learner.critic.features(batch.before)[0], batch.actions, batch.acted)[0]
 
 
 def score(*overrides):
@@ -69,8 +72,8 @@ def test_the_critic_reaches_the_sum_of_the_geometric_series_under_truncation(alg
     counter = ["env=counter", "env.blind=true", "env.staggered=true", "train.worlds=4", "algo.gamma=0.5"]
     learner = learner_after(250, algo, *QUICK, *counter, "algo.warmup=40", "algo.update_every=4")
     batch = learner.sample()
-    values, _ = learner.critic(learner.critic.encoder(batch)[:-1], batch.actions, batch.acted)
-    played = values[batch.acted[..., 0] > 0].tolist()
+    values = values_of(learner, batch)
+    played = values[batch.acted > 0].tolist()
     assert played == pytest.approx([1 / (1 - 0.5)] * len(played), abs=0.05)
 
 
@@ -80,11 +83,11 @@ def test_the_critic_reaches_the_sum_of_the_geometric_series_under_truncation(alg
 )
 def test_only_a_truncation_with_its_final_observation_is_bootstrapped(algo, ending, last):
     learner = learner_after(2, algo, "env=counter", "env.limit=2", ending, "algo.gamma=0.9")
-    head = learner.target_critic.network.head
+    head = learner.targets["critic"].network.head
     head.weight.zero_()
     head.bias.fill_(5)
     batch = learner.sample()
-    clocks, targets = batch.seen["agent"].values[:-1].flatten(), learner.td_targets(batch).flatten()
+    clocks, targets = batch.before["agent"].values.flatten(), learner.td_targets(batch).flatten()
     assert set(zip(clocks.tolist(), targets.tolist(), strict=True)) == {(0, 1 + 0.9 * 5), (1, last)}
 
 
@@ -92,7 +95,7 @@ def test_only_a_truncation_with_its_final_observation_is_bootstrapped(algo, endi
 def test_what_absent_agents_observe_and_earn_changes_nothing(algo):
     def weights(turns, junk):
         learner = learner_after(turns, algo, "env=churn", f"env.junk={junk}", *TINY, *EVERY_TERM)
-        return torch.cat([learner.actor_optimiser.weights, learner.critic_optimiser.weights])
+        return torch.cat([own.weights for own in learner.optimisers.values()])
 
     assert torch.equal(weights(20, 0), weights(20, 1000))
     assert not torch.equal(weights(20, 0), weights(0, 0))
@@ -103,10 +106,10 @@ def test_an_absent_group_adds_no_loss(algo):
     terms = [*PREDICTIONS, "algo.entropy=0.05"]
     learner = learner_after(20, algo, "env=churn", *terms, NO_UPDATES)
     batch = learner.sample()
-    batch.seen["large"].acts[:] = batch.acted[..., 2] = batch.continues[..., 2] = 0
-    actor, critic = learner.actor, learner.critic
-    by_group = [actor.encoder.projections, actor.outputs.layers, actor.next_observations.layers]
-    by_group += [critic.encoder.projections, critic.actions]
+    batch.before["large"].acts[:] = batch.acted[..., 2] = batch.continues[..., 2] = 0
+    actor, critic = learner.policy.actors, learner.critic
+    by_group = [actor.outputs.layers, learner.networks["predictor"].layers, critic.actions]
+    by_group += [[layers[0] for layers in network.projections] for network in (actor, critic)]
     before = [[layer.weight.clone() for layer in layers] for layers in by_group]
     learner.update(batch)
     for layers, (small, large) in zip(by_group, before, strict=True):
@@ -129,34 +132,37 @@ def test_reading_across_agents_is_a_plain_lstm_over_those_that_act(backwards):
 
 @both
 def test_the_critic_depends_on_every_agent_and_not_on_the_future(algo):
-    learner = learner_after(3, algo, NO_UPDATES)
+    learner = learner_after(3, algo, NO_UPDATES, "algo.sort_entities=false")
     batch = learner.sample()
-    inputs = [batch.seen["agent"].values.requires_grad_(), batch.actions["agent"].requires_grad_()]
-    values, _ = learner.critic(learner.critic.encoder(batch)[:-1], batch.actions, batch.acted)
-    for gradient in torch.autograd.grad(values[0].sum(), inputs):
-        assert (gradient[0].abs().sum((0, 2)) > 0).all() and not gradient[1:].any()
+    inputs = [batch.before["agent"].values.requires_grad_(), batch.actions["agent"].requires_grad_()]
+    first = batch.before["agent"].sequences or len(batch.acted)
+    for gradient in torch.autograd.grad(values_of(learner, batch)[:first].sum(), inputs):
+        assert (gradient[:first].abs().sum((0, 2)) > 0).all() and not gradient[first:].any()
 
 
 def test_replay_recalls_what_the_policy_had_in_mind_through_deaths_and_births(monkeypatch):
-    interaction = interaction_after(0, "algo=bicnet_recurrent", "env=churn", "train.worlds=1", NO_UPDATES)
+    settings = "env=churn train.worlds=1 algo.normalise_observations=false algo.last_action=true"
+    interaction = interaction_after(0, "algo=bicnet_recurrent", settings, NO_UPDATES)
     learner, in_play = interaction.learners["agent"], {}
-    encoder, step = learner.actor.encoder, learner.actor.encoder.step
+    actor, features_of = learner.policy.actors, learner.policy.actors.features
 
-    def noting_step(seen, memory):
-        features, memory = step(seen, memory)
-        in_play[tuple(torch.cat([own.values.flatten() for own in seen.values()]).tolist())] = features[0]
-        return features, memory
+    def key(seen, row):
+        return tuple(torch.cat([own.values[row].flatten() for own in seen.values()]).tolist())
 
-    monkeypatch.setattr(encoder, "step", noting_step)
+    def noting(seen, state):
+        features, state = features_of(seen, state)
+        in_play[key(seen, 0)] = features[0]
+        return features, state
+
+    monkeypatch.setattr(actor, "features", noting)
     for _ in range(100):
         interaction.turn()
-    batch = learner.replay.sample(300)
-    features = encoder(batch)
-    assert (who_acts(batch.seen)[1:] > batch.continues).any()
-    for time, episode in batch.acted.amax(2).nonzero().tolist():
-        key = tuple(torch.cat([own.values[time, episode].flatten() for own in batch.seen.values()]).tolist())
-        acts = batch.acted[time, episode] > 0
-        torch.testing.assert_close(features[time, episode][acts], in_play[key][acts])
+    batch = learner.replay.sample_episodes(300)
+    features, episodes = features_of(batch.before)[0], batch.before["small"].sequences
+    assert (batch.acted[episodes:] > batch.continues[:-episodes]).any()
+    for row in batch.acted.amax(1).nonzero().flatten().tolist():
+        acts = batch.acted[row] > 0
+        torch.testing.assert_close(features[row][acts], in_play[key(batch.before, row)][acts])
 
 
 @both
@@ -194,12 +200,13 @@ def test_abandoned_episodes_are_forgotten_and_not_linked_to_the_next():
     counter = ["env=counter", "env.limit=9", "env.can_save=false", "train.worlds=1"]
     interaction = interaction_after(2, "algo=bicnet_recurrent", *counter)
     learner = interaction.learners["agent"]
-    assert learner.policy.memory()["cell"].any()
+    assert learner.policy.memory()["agent"].any()
     interaction.load_state_dict(*map(copy_tree, interaction.state_dict()), warn=print)
     assert learner.policy.memory() == {}
     interaction.turn()
-    clocks = learner.sample().seen["agent"].values[:, :, 0, 0].T.tolist()
-    assert set(map(tuple, clocks)) == {(0, 1, 2), (0, 1, 0)}
+    batch = learner.sample()
+    clocks = (batch.after["agent"].values[..., 0] * batch.acted).view(2, -1).T.tolist()
+    assert set(map(tuple, clocks)) == {(1, 2), (1, 0)}
 
 
 @both
@@ -208,9 +215,11 @@ def test_it_starts_from_another_runs_actor_and_critic(algo):
     source = orchestrator.run([*run, "train.steps=30"]).dir
     started = orchestrator.run([*run, "train.steps=3", "seed=1", f"init.run={source}"]).dir
     before, after = (saved_state(r)["state"]["interaction"]["learners"]["agent"] for r in (source, started))
-    for part in ("actor", "critic"):
-        for name in (f"{part}_optimiser", f"target_{part}"):
-            np.testing.assert_array_equal(after[name]["weights"], before[f"{part}_optimiser"]["weights"])
+    actor, critic = weights_in(before["policy"]["weights"]), weights_in(before["networks"]["critic"])
+    np.testing.assert_equal(weights_in(after["policy"]["weights"]), actor)
+    np.testing.assert_equal(weights_in(after["networks"]["critic"]), critic)
+    np.testing.assert_equal(after["targets"]["actor"]["named"], {f"actor.{k}": v for k, v in actor.items()})
+    np.testing.assert_equal(after["targets"]["critic"]["named"], critic)
 
 
 @pytest.mark.parametrize("algo", ["bicnet", "bicnet_recurrent"])
@@ -261,12 +270,12 @@ def test_an_update_keeps_every_tensor_on_the_chosen_device(algo, monkeypatch):
     source = learner_after(5, algo, "env=churn", *TINY, *EVERY_TERM, "algo.discrete=softmax")
     monkeypatch.setattr(optimiser, "adam", lambda weights, gradients, *_, **__: weights[0].sub_(gradients[0]))
     monkeypatch.setattr(torch.Tensor, "item", lambda tensor: 0.0)
-    monkeypatch.setattr(torch.Tensor, "nonzero", lambda tensor: torch.arange(len(tensor)))
     learner = type(source)(source.options, replace(source.context, device="meta", learners={}))
     learner.load_state_dict(copy_tree(source.state_dict()))
     learner.update(learner.sample())
     view = build_env(compose_run(["env=churn", "train.worlds=3"]).config, "train", None).reset(0)
-    assert learner.actor_optimiser.weights.is_meta and learner.policy.advance(view)[1]["small"].is_meta
+    outputs = learner.policy.actors(learner.policy.observe(view))
+    assert learner.optimisers["actor"].weights.is_meta and outputs["small"].is_meta
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

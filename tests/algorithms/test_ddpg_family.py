@@ -3,12 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from orchestrator_plugins.algorithms.ddpg.critics import Situation
 from torch.utils.flop_counter import FlopCounterMode
 
 import orchestrator
-from learner_helpers import NO_UPDATES, after_turns
-from orchestrator.blocks import ObservationBatch, optimiser
+from learner_helpers import LINEAR, NO_UPDATES, after_turns
+from orchestrator.blocks import ObservationBatch, ViewBatch, optimiser
 from orchestrator.cli import main
 from orchestrator.config.composition import compose_run
 from orchestrator.play.assembly import build_env
@@ -53,9 +52,9 @@ def test_the_tuned_settings_learn_simple_spread():
     [("env.terminate=false", 5.5), ("env.terminate=true", 1.0), ("env.true_final=false", 1.0)],
 )
 def test_only_a_truncation_with_its_final_observation_is_bootstrapped(ending, target):
-    learner = after_turns(1, "env=counter", "env.limit=1", ending, "algo.gamma=0.9", "algo.hidden=[]")
+    learner = after_turns(1, "env=counter", "env.limit=1", ending, "algo.gamma=0.9", LINEAR)
     # The value is 5 x the observation, which is 1 when final and 0 after the restart.
-    critic = learner.target_critics.network[0].network
+    critic = learner.targets["critic"].network[0].head
     critic.weight0.zero_()[0, 0] = 5
     assert learner.td_targets(learner.replay.sample(3)).flatten().tolist() == [target] * 3
 
@@ -66,23 +65,22 @@ def test_the_critic_reaches_the_sum_of_the_geometric_series(algo):
         400, f"algo={algo}", "env=counter", "env.blind=true", *QUICK, "algo.gamma=0.5", "algo.tau=0.1"
     )
     batch = learner.replay.sample(64)
-    values = learner.critics[0](Situation(batch.before, batch.state), batch.actions)
+    values = learner.critics[0](batch.before, batch.actions)
     assert values.flatten().tolist() == pytest.approx([1 / (1 - 0.5)] * 64, abs=0.05)
 
 
 def test_stored_next_observations_are_the_true_ones():
     learner = after_turns(4, "env=counter", "env.limit=3", "train.worlds=1", NO_UPDATES)
     batch = learner.replay.sample(200)
-    assert set(zip(batch.state.flatten().tolist(), batch.next_state.flatten().tolist(), strict=True)) == {
-        (0, 1), (1, 2), (2, 3)
-    }  # fmt: skip
+    before, after = (view["agent"].values.flatten().tolist() for view in (batch.before, batch.after))
+    assert set(zip(before, after, strict=True)) == {(0, 1), (1, 2), (2, 3)}
 
 
 def test_the_replay_neither_grows_nor_carries_gradients():
     overrides = ["algo.replay_size=1000", "train.worlds=100", "algo.warmup=500", "algo.update_every=500"]
-    empty, full = after_turns(0, *overrides).replay.rows, after_turns(100, *overrides).replay.rows
+    empty, full = after_turns(0, *overrides).replay, after_turns(100, *overrides).replay
     assert (len(full), full.nbytes) == (1000, empty.nbytes)
-    assert not full.state_dict()["rows"].requires_grad
+    assert not full.state_dict()["steps"].requires_grad
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -91,9 +89,7 @@ def test_with_its_own_reward_an_agent_is_moved_only_by_its_own_value(algo, share
     learner = after_turns(2, f"algo={algo}", f"algo.share_weights={shared}", "algo.reward=own", NO_UPDATES)
     batch = learner.replay.sample(8)
     fresh = batch.actions["agent"].clone().requires_grad_()
-    learner.critics[0](Situation(batch.before, batch.state), batch.actions, {"agent": fresh})[
-        :, 1
-    ].sum().backward()
+    learner.critics[0](batch.before, batch.actions, {"agent": fresh})[:, 1].sum().backward()
     assert (fresh.grad.abs().sum((0, 2)) > 0).tolist() == [False, True, False]
 
 
@@ -107,11 +103,12 @@ def test_an_absent_agent_adds_no_loss(algo, reward):
         batch = learner.replay.sample(16)
         batch.before["agent"].acts[:, 1] = batch.acted[:, 1] = batch.continues[:, 1] = 0
         batch.rewards[:, 1] = absent_reward
-        weights = next(learner.actors.parameters())
+        batch.rewards = learner.rewards(batch.rewards, batch.acted)
+        weights = next(learner.policy.actors.parameters())
         before = weights.clone()
         learner.update(batch)
         moved = (weights != before).flatten(1).any(1)
-        return moved.tolist(), learner.critic_optimiser.weights
+        return moved.tolist(), learner.optimisers["critic"].weights
 
     (moved, critic), (_, other_critic) = weights_after_update(0), weights_after_update(1000)
     assert moved == [True, False]
@@ -126,7 +123,8 @@ def test_a_team_without_target_actions_is_judged_by_what_it_did_next():
         transition.actions["rival"].discrete[:] = index % 2
         transition.rewards["agent"][:] = index
         transition.episode_over = np.array([index == 2])
-        learner.replay.add(transition)
+        transition.terminated["agent"][:] = index == 2
+        learner.store(transition)
     batch = learner.replay.sample(100)
     recorded = dict(
         zip(batch.rewards[:, 0].tolist(), batch.next_actions["rival"].argmax(2)[:, 0].tolist(), strict=True)
@@ -137,11 +135,13 @@ def test_a_team_without_target_actions_is_judged_by_what_it_did_next():
 def test_the_paper_preset_has_an_actor_and_a_critic_for_each_agent():
     learner = after_turns(0, "preset=paper", "algo.replay_size=10")
     actor, critic = 18 * 64 + 64 + 64 * 64 + 64 + 64 * 5 + 5, 69 * 64 + 64 + 64 * 64 + 64 + 64 + 1
-    assert (len(learner.actor_optimiser.weights), len(learner.critic_optimiser.weights)) == (
+    assert (len(learner.optimisers["actor"].weights), len(learner.optimisers["critic"].weights)) == (
         3 * actor,
         3 * critic,
     )
-    assert not torch.equal(learner.target_critics.state_dict()["weights"], learner.critic_optimiser.weights)
+    assert not torch.equal(
+        learner.targets["critic"].state_dict()["weights"], learner.optimisers["critic"].weights
+    )
 
 
 def test_an_update_keeps_every_tensor_on_the_chosen_device(monkeypatch):
@@ -155,7 +155,7 @@ def test_an_update_keeps_every_tensor_on_the_chosen_device(monkeypatch):
     learner = type(source)(replace(source.options, clip_norm=1.0, share_weights=False), context)
     learner.replay.load_state_dict(source.replay.state_dict())
     learner.update(learner.replay.sample(4))
-    assert learner.critic_optimiser.weights.is_meta and learner.actor_optimiser.weights.is_meta
+    assert learner.optimisers["critic"].weights.is_meta and learner.optimisers["actor"].weights.is_meta
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -166,7 +166,7 @@ def test_it_learns_on_a_gpu_and_the_policy_plays_on_the_cpu():
 
 
 def values_of(learner, batch):
-    return learner.critics[0](Situation(batch.before, batch.state), batch.actions)
+    return learner.critics[0](batch.before, batch.actions)
 
 
 @pytest.mark.parametrize(
@@ -205,12 +205,15 @@ def test_the_pooled_critic_ties_actions_to_their_agents_in_any_order_and_ignores
 
 def test_td3_takes_the_lower_twin_and_delays_its_actors():
     learner = after_turns(1, "algo=matd3", "env=counter", "algo.gamma=0.5", "algo.hidden=[]")
-    for critic, value in zip(learner.target_critics.network, (6, 4), strict=True):
-        critic.network.weight0.zero_()
-        critic.network.bias0.fill_(value)
+    for critic, value in zip(learner.targets["critic"].network, (6, 4), strict=True):
+        critic.head.weight0.zero_()
+        critic.head.bias0.fill_(value)
     assert learner.td_targets(learner.replay.sample(2)).flatten().tolist() == [1 + 0.5 * 4] * 2
     learner = after_turns(10, "algo=matd3", "env=counter", "algo.warmup=0", "algo.update_every=8")
-    assert [o.state_dict()["count"] for o in (learner.critic_optimiser, learner.actor_optimiser)] == [10, 5]
+    assert [o.state_dict()["count"] for o in (learner.optimisers["critic"], learner.optimisers["actor"])] == [
+        10,
+        5,
+    ]
 
 
 @pytest.mark.parametrize(("kind", "correlation"), [("gaussian", 0), ("ou", 0.85)])
@@ -221,7 +224,7 @@ def test_noise_has_its_correlation_and_decays(kind, correlation):
         f"algo.noise_kind={kind}",
         "algo.noise_final=0.25",
         "train.worlds=512",
-    )._noise
+    ).noise
     for steps, sigma in ((0, 0.2), (10**9, 0.05)):
         *_, before, after = (noise.draw(steps)["agent"].flatten().clone() for _ in range(60))
         assert np.corrcoef(before, after)[0, 1] == pytest.approx(correlation, abs=0.04)
@@ -253,7 +256,7 @@ def test_attention_ignores_order_and_whatever_is_dead_or_unseen():
         env.reset(0)
         seen = learner.policy.observe(env.place({"positions": positions, "alive": alive, "landmarks": food}))
         actions = {"agent": torch.ones(1, len(positions), 5) * seen["agent"].acts[..., None]}
-        return learner.actors(seen)["agent"][0, 0], learner.critics[0](Situation(seen, None), actions)[0, 0]
+        return learner.policy.actors(seen)["agent"][0, 0], learner.critics[0](ViewBatch(seen), actions)[0, 0]
 
     me, mate, other, food, more = (0, 0), (0.3, 0.1), (-0.2, 0.4), (0.1, 0.1), (0.2, -0.3)
     expected = outcome([me, mate, other], [1, 1, 1], [food, more])
@@ -282,8 +285,8 @@ def test_an_attention_update_costs_the_square_of_the_agents_and_the_cube_with_a_
 def test_a_critics_error_counts_linearly_beyond_huber(huber, loss):
     learner = after_turns(1, "env=counter", "algo.gamma=0", "algo.hidden=[]", f"algo.huber={huber}")
     with torch.no_grad():
-        learner.critics[0].network.weight0.zero_()
-        learner.critics[0].network.bias0.fill_(4)
+        learner.critics[0].head.weight0.zero_()
+        learner.critics[0].head.bias0.fill_(4)
     assert learner.update(learner.replay.sample(4))["critic_loss"] == loss
 
 
@@ -293,4 +296,4 @@ def test_options_that_cannot_take_effect_say_so(capsys):
     with pytest.raises(orchestrator.UserError, match="needs an entity layout"):
         orchestrator.run(["env=simple_speaker_listener", "algo.sort_entities=true"])
     with pytest.raises(orchestrator.UserError, match="a network of its own"):
-        orchestrator.run(["algo=att_maddpg", "algo.sort_entities=true"])
+        orchestrator.run(["algo=att_maddpg", "algo.attention=false"])

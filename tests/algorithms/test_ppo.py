@@ -6,9 +6,9 @@ import torch
 
 import orchestrator
 from helpers import assert_same_run, saved_state
-from learner_helpers import interaction_after
+from learner_helpers import TEAM_RETURNS, interaction_after
 from orchestrator import UserError
-from orchestrator.blocks import optimiser
+from orchestrator.blocks import ObservationBatch, ViewBatch, optimiser
 from orchestrator.cli import main
 from orchestrator.play.randomness import torch_threads
 from orchestrator.store.trees import copy_tree
@@ -95,10 +95,11 @@ def test_only_a_truncation_with_its_final_observation_is_bootstrapped(ending, ta
     learner = learner_after(2, f"env=counter env.limit=1 {ending} {settings} {memory}")
     # The value is 5 x the observation, which is 1 when final and 0 after the restart.
     network = learner.critics["agent"].network
-    network.first.weight0.data.fill_(1)
-    network.rest.weight0.data.zero_()[0, 0] = 5
-    learner.add_targets("agent", batch := learner.rollout.take())
-    assert batch["agent", "targets"][:2].flatten().tolist() == [target] * 2
+    first, _, last, _ = (own for name, own in network.named_parameters() if "gru" not in name)
+    first.data.fill_(1)
+    last.data.zero_()[0, 0] = 5
+    learner.add_targets(batch := learner.rollout.take())
+    assert batch.fields["agent", "targets"][:2].flatten().tolist() == [target] * 2
 
 
 @pytest.mark.parametrize("variant", ["algo=ippo", "algo=mappo algo.reward_scale=100", MEMORY])
@@ -111,13 +112,26 @@ def test_the_critic_reaches_the_sum_of_the_geometric_series(variant):
     assert interaction.drain_metrics()["train/value"] == pytest.approx(reward / (1 - 0.5), rel=0.02)
 
 
+@pytest.mark.parametrize("gae_lambda", [0, 0.5, 1])
+@pytest.mark.parametrize("algo", ["ippo", "mappo"])
+def test_an_agent_that_leaves_is_credited_with_its_teams_later_reward(algo, gae_lambda):
+    settings = f"algo={algo} algo.reward=team algo.gamma=1 algo.gae_lambda={gae_lambda} algo.rollout_steps=4"
+    learner = learner_after(163, f"env=leavers env.junk=50 {QUICK} {settings} algo.normalise_values=false")
+    learner.add_targets(batch := learner.rollout.take())
+    for group, steps in (("brief", 2), ("long", 3)):
+        returns = batch.fields[group, "targets"].view(4, -1)[:steps, :1]
+        np.testing.assert_allclose(returns, TEAM_RETURNS[:steps], atol=0.2)
+
+
 @pytest.mark.parametrize(("algo", "sees_others"), [("ippo", False), ("mappo", True)])
 def test_only_mappos_critic_sees_the_other_team(algo, sees_others):
-    # Past one update, since the weights of the overview start at zero.
+    # Past one update, since the central weights start at zero.
     learner = learner_after(9, f"env=cue env.two_teams=true algo={algo} {QUICK}")
     batch, critic = learner.rollout.take(), learner.critics["agent"]
-    changed = {key: tensor + (key == ("rival", "before")) for key, tensor in batch.items()}
-    assert torch.equal(critic(batch, "before", None)[0], critic(changed, "before", None)[0]) != sees_others
+    changed = ViewBatch({**batch.before})
+    if "rival" in changed:
+        changed["rival"] = ObservationBatch(changed["rival"].values + 1, changed["rival"].acts)
+    assert torch.equal(critic(batch.before)[0], critic(changed)[0]) != sees_others
 
 
 @pytest.mark.parametrize("variant", ["algo=ippo", "algo=mappo algo.reward=team", MEMORY])
@@ -125,16 +139,15 @@ def test_an_absent_agent_adds_no_loss(variant):
     def after_update(nonsense):
         learner = learner_after(7, f"env=cue {QUICK} algo.share_weights=false {variant}")
         batch = learner.rollout.take()
-        for (_, field), tensor in batch.items():
-            if field in ("before", "after", "rewards", "log_probs"):
-                tensor[:, 1] = nonsense
-            elif field in ("acted", "present_before", "present_after"):
-                tensor[:, 1] = 0
-        weights = learner.policy.actors["agent"].network.first.weight0
+        batch.before["agent"].values[:, 1] = batch.after["agent"].values[:, 1] = nonsense
+        batch.fields["agent", "rewards"][:, 1] = batch.fields["agent", "log_probs"][:, 1] = nonsense
+        batch.before["agent"].acts[:, 1] = batch.after["agent"].acts[:, 1] = 0
+        batch.fields["agent", "acted"][:, 1] = 0
+        weights = learner.policy.actors.of["agent"].head.weight0
         before = weights.clone()
         metrics = learner.update(batch)
         assert (weights != before).flatten(1).any(1).tolist() == [True, False]
-        return metrics, copy_tree({name: learner.state_dict()[name] for name in ("actors", "critics")})
+        return metrics, copy_tree({name: learner.state_dict()[name] for name in ("policy", "networks")})
 
     np.testing.assert_equal(after_update(0), after_update(-1000))
 
@@ -142,7 +155,7 @@ def test_an_absent_agent_adds_no_loss(variant):
 @pytest.mark.parametrize("samples", [1, 65])
 def test_a_minibatch_of_one_sample_keeps_the_weights_finite(samples):
     settings = f"train.worlds=1 algo.rollout_steps={samples} algo.minibatches=64 algo.epochs=1"
-    state = learner_after(samples, f"env=counter {settings}").optimiser.state_dict()
+    state = learner_after(samples, f"env=counter {settings}").optimisers["actor"].state_dict()
     assert state["count"] == min(samples, 64) and state["weights"].isfinite().all()
 
 
@@ -151,13 +164,15 @@ def test_a_minibatch_of_one_sample_keeps_the_weights_finite(samples):
     [
         f"env=cue {HYBRID}",
         f"env=quiz env.decisions=4 {MEMORY}",
+        f"env=churn {MEMORY} algo.last_action=true",
+        "env=quiz env.decisions=3 env.synchronous=false algo.last_action=true",
         f"env=quiz env.decisions=2 env.synchronous=false {MEMORY} algo.sequence_steps=3",
     ],
 )
 def test_the_first_ratio_is_one(task):
     """So the update sees the masks and the memory with which each action was drawn."""
     interaction = after_turns(0, f"{task} {QUICK} algo.lr=1e-30 algo.normalise_observations=false")
-    interaction.learners["agent"].optimiser.weights.normal_(std=0.5)
+    interaction.learners["agent"].optimisers["actor"].weights.normal_(std=0.5)
     for _ in range(24):
         interaction.turn()
     assert interaction.drain_metrics()["train/kl"] < 1e-7
@@ -166,7 +181,7 @@ def test_the_first_ratio_is_one(task):
 def test_the_normaliser_does_not_move_between_acting_and_learning():
     interaction = after_turns(16, f"env=simple_spread {QUICK} algo.epochs=1 algo.minibatches=1 algo.lr=0.1")
     assert interaction.drain_metrics()["train/kl"] < 1e-7
-    assert interaction.learners["agent"].policy.actors["agent"].senses.normaliser.count == 16 * 32 * 3
+    assert interaction.learners["agent"].policy.actors.of["agent"].encoder.normalisers[0].count == 16 * 32 * 3
 
 
 @pytest.mark.parametrize("stop", [3, 8, 13])
@@ -187,16 +202,16 @@ def test_nothing_links_across_abandoned_episodes():
     learner.abandon_episodes()
     for _ in range(3):
         interaction.turn()
-    learner.critics["agent"].network.rest.weight1.data.zero_()
-    learner.add_targets("agent", batch := learner.rollout.take())
-    assert batch["agent", "targets"][:5].flatten().tolist() == [2, 1, 3, 2, 1]
-    assert batch["agent", "memory"][2:5].flatten(1).any(1).tolist() == [False, True, True]
+    learner.critics["agent"].network.head.weight1.data.zero_()
+    learner.add_targets(batch := learner.rollout.take())
+    assert batch.fields["agent", "targets"][:5].flatten().tolist() == [2, 1, 3, 2, 1]
+    assert batch.fields["agent", "hidden"][2:5].flatten(1).any(1).tolist() == [False, True, True]
 
 
 def test_a_warm_start_takes_actors_critics_and_normalisers():
     def networks(result):
         state = saved_state(result.dir)["state"]["interaction"]["learners"]["agent"]
-        return state["actors"], state["critics"]
+        return state["policy"], state["networks"]["critic"]
 
     source = train(f"env=cue {HYBRID} algo=mappo train.steps=600")
     started = train(f"env=cue {HYBRID} algo=mappo train.steps=1 seed=1 init.run={source.dir}")
@@ -228,7 +243,7 @@ def test_an_update_keeps_every_tensor_on_the_chosen_device(monkeypatch):
     learner = type(source)(source.options, replace(source.context, device="meta"))
     learner.rollout.load_state_dict(source.rollout.state_dict())
     learner.update(learner.rollout.take())
-    assert learner.optimiser.weights.is_meta
+    assert all(own.weights.is_meta for own in learner.optimisers.values())
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -5,32 +5,37 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from orchestrator_plugins.algorithms.qlearning.networks import MonotonicMixer
 
 import orchestrator
 from helpers import TINY, assert_same_run, saved_state
-from learner_helpers import NO_UPDATES, QUICK, after_turns, interaction_after, score
+from learner_helpers import (
+    LINEAR,
+    NO_UPDATES,
+    QUICK,
+    TEAM_RETURNS,
+    after_turns,
+    interaction_after,
+    score,
+    weights_in,
+)
 from orchestrator import EnvContext, NetworkPlugin, PolicyContext, UserError
-from orchestrator.blocks import ObservationBatch, StackedGRU, optimiser
+from orchestrator.blocks import ObservationBatch, StackedGRU, ViewBatch, optimiser
 from orchestrator.cli import main
+from orchestrator_plugins.algorithms.qlearning.mixers import MonotonicMixer
 from orchestrator_plugins.algorithms.qlearning.plugin import QmixOptions
 from toys.team_tasks import PAYOFFS, RISKY, Leavers, LeaversOptions
 
 
-def taken_values(learner, sample):
-    """The batch, and the values of the actions in it: the team's, or each agent's if there is no mixer."""
+def taken_values(learner, batch):
     with torch.no_grad():
-        appraisal = learner.appraise(sample)
-        batch, mixer = appraisal.batch, learner.networks.mixer
-        q = torch.cat([(own * batch.actions[name]).sum(2) for name, own in appraisal.values.items()], 1)
-        return batch, q if mixer is None else mixer(q, batch.before, batch.state)
+        return batch, learner.values(batch)
 
 
 def set_values(agents, values):
     """Makes networks without hidden layers give these values everywhere."""
     with torch.no_grad():
-        agents.networks[0].head.weight0.zero_()
-        agents.networks[0].head.bias0.copy_(torch.tensor(values))
+        agents.of["agent"].head.weight0.zero_()
+        agents.of["agent"].head.bias0.copy_(torch.tensor(values))
 
 
 @pytest.mark.parametrize(
@@ -78,10 +83,10 @@ def test_the_mixer_is_monotonic_whatever_its_weights(seed, size):
         )
         for group in context.groups
     }
-    mixed = mixer(values, seen, None)
+    mixed = mixer(values, ViewBatch(seen))
     (slopes,) = torch.autograd.grad(mixed.sum(), values)
     assert slopes.min() >= 1 and slopes.std() > 0  # at 0, the agents would stop learning
-    assert (mixer(values + torch.rand_like(values), seen, None) >= mixed).all()
+    assert (mixer(values + torch.rand_like(values), ViewBatch(seen)) >= mixed).all()
 
 
 @pytest.mark.parametrize(
@@ -89,20 +94,20 @@ def test_the_mixer_is_monotonic_whatever_its_weights(seed, size):
     [("env.terminate=false", 5.5), ("env.terminate=true", 1.0), ("env.true_final=false", 1.0)],
 )
 def test_only_a_truncation_with_its_final_observation_is_bootstrapped(ending, target):
-    learner = after_turns(1, "algo=vdn env=counter env.limit=1 algo.gamma=0.9 algo.hidden=[]", ending)
+    learner = after_turns(1, "algo=vdn env=counter env.limit=1 algo.gamma=0.9", LINEAR, ending)
     # The value is 5 x the observation, which is 1 when final and 0 after the restart.
-    learner.target.network.agents.networks[0].head.weight0.fill_(5)
-    assert learner.td_targets(learner.appraise(learner.replay.sample(3))).tolist() == [[target]] * 3
+    learner.targets["q"].network["agents"].of["agent"].head.weight0.fill_(5)
+    assert learner.td_targets(learner.replay.sample(3)).tolist() == [[target]] * 3
 
 
 @pytest.mark.parametrize(("masked", "next_value"), [(False, 30), (True, 20)])
 def test_the_online_network_picks_an_allowed_action_and_the_target_values_it(masked, next_value):
     learner = after_turns(1, f"algo=vdn env=cue env.branches=[3] env.masked={masked} algo.hidden=[]")
-    set_values(learner.networks.agents, [1, 2, 3])
-    set_values(learner.target.network.agents, [90, 20, 30])
+    set_values(learner.policy.actors, [1, 2, 3])
+    set_values(learner.targets["q"].network["agents"], [90, 20, 30])
     batch = learner.replay.sample(2)
     batch.rewards[:], batch.continues[:] = 0, 1
-    targets = learner.td_targets(learner.appraise(batch))
+    targets = learner.td_targets(batch)
     assert targets.flatten().tolist() == pytest.approx([0.99 * 2 * next_value] * 2)
 
 
@@ -110,18 +115,17 @@ def test_the_online_network_picks_an_allowed_action_and_the_target_values_it(mas
 def test_values_reach_the_sum_of_the_geometric_series(variant):
     task = f"algo={variant} env=counter env.blind=true algo.gamma=0.5 algo.epsilon_final=1"
     learner = after_turns(120, task, QUICK, "algo.lr=0.05 algo.tau=0.5")
-    batch, values = taken_values(learner, learner.replay.sample(32))
+    batch, values = taken_values(learner, learner.sample())
     np.testing.assert_allclose(values[batch.acted == 1], 1 / (1 - 0.5), atol=0.05)
-
-
-TEAM_RETURNS = [[6], [4], [2], [1]]  # the mean reward is 2, 2, 1, 1
 
 
 @pytest.mark.parametrize(
     ("variant", "returns"),
     [
         ("iql", [[6, 4], [3, 3], [0, 2], [0, 1]]),
-        ("iql algo.reward=team", [[4, 6], [2, 4], [0, 2], [0, 1]]),
+        ("iql algo.reward=team", [[5, 5], [3, 3], [0, 1], [0, 0.5]]),
+        ("iql algo.reward=team algo.legacy_team_reward=true", [[4, 6], [2, 4], [0, 2], [0, 1]]),
+        ("qmix algo.n_step=3", TEAM_RETURNS),
         ("qmix", TEAM_RETURNS),
         ("vdn algo.recurrent=true", TEAM_RETURNS),
     ],
@@ -131,7 +135,7 @@ def test_a_teams_value_outlives_an_agent_that_leaves(variant, returns):
         "env=leavers env.junk=50 algo.gamma=1 algo.lr=0.02 algo.lr_final=0 algo.tau=0.15 algo.epsilon_final=1"
     )
     learner = after_turns(250, f"algo={variant}", QUICK, settings, horizon=250 * 32)
-    batch, values = taken_values(learner, learner.replay.sample(64))
+    batch, values = taken_values(learner, learner.sample())
     clock = batch.before["long"].values[:, 0].argmax(1)
     np.testing.assert_allclose(values, np.array(returns)[clock], atol=0.1)
 
@@ -139,7 +143,7 @@ def test_a_teams_value_outlives_an_agent_that_leaves(variant, returns):
 @pytest.mark.parametrize("variant", ["iql", "qmix", "qmix algo.recurrent=true"])
 def test_what_an_absent_agent_sees_and_earns_changes_no_weight(variant):
     settings = f"algo={variant} env=leavers algo.normalise_observations=true {QUICK}"
-    one, other = (after_turns(12, settings, f"env.junk={junk}").optimiser for junk in (0, 99))
+    one, other = (after_turns(12, settings, f"env.junk={junk}").optimisers["q"] for junk in (0, 99))
     assert one.state_dict()["count"] == 4 and torch.equal(one.weights, other.weights)
 
 
@@ -150,14 +154,20 @@ def test_only_a_memory_carries_a_cue_to_a_later_step(recurrent, low, high):
 
 def test_replayed_episodes_get_the_values_that_the_agents_had_in_play():
     """Memories start blank, are cleared at each ending, and are rebuilt from the replay."""
-    interaction = interaction_after(0, "algo=vdn env=quiz env.decisions=3 algo.recurrent=true train.worlds=1")
+    settings = "algo.recurrent=true algo.last_action=true algo.normalise_observations=false train.worlds=1"
+    interaction = interaction_after(0, "algo=vdn env=quiz env.decisions=3", settings)
     learner, played = interaction.learners["agent"], []
-    hook = learner.policy.values.networks[0].register_forward_hook(lambda *call: played.append(call[2][0]))
+    hook = learner.policy.actors.of["agent"].register_forward_hook(lambda *call: played.append(call[2][0]))
     for _ in range(12):
         interaction.turn()
     hook.remove()
     episodes = torch.cat(played).unflatten(0, (4, 3))
-    replayed = learner.policy.values.over_episodes(learner.replay.sample(200))["agent"][:-1].transpose(0, 1)
+    batch = learner.replay.sample_episodes(200)
+    replayed, later = (
+        learner.policy.actors(view)["agent"].unflatten(0, (3, -1)).transpose(0, 1)
+        for view in (batch.before, batch.after)
+    )
+    torch.testing.assert_close(later[:, :2], replayed[:, 1:])
     distances = torch.cdist(episodes.flatten(1), replayed.flatten(1), p=1)
     assert distances.amin(0).max() < 1e-5 and distances.amin(1).max() < 1e-5
 
@@ -185,7 +195,7 @@ def test_agents_explore_among_the_allowed_actions_as_often_as_the_schedule_says(
     task = "algo=iql env=cue env.branches=[5] env.masked=true algo.hidden=[]"
     interaction = interaction_after(turns, task, schedule, NO_UPDATES, horizon=16_000)
     learner = interaction.learners["agent"]
-    set_values(learner.networks.agents, [1, 0, 9, 0, 0])
+    set_values(learner.policy.actors, [1, 0, 9, 0, 0])
     shares = np.bincount(learner.act(interaction.env.reset(0))["agent"].discrete.ravel()) / 8000
     assert shares[2] == 0
     np.testing.assert_allclose(shares[[1, 3, 4]], epsilon / 4, atol=0.015)
@@ -193,9 +203,11 @@ def test_agents_explore_among_the_allowed_actions_as_often_as_the_schedule_says(
 
 def test_the_target_network_sees_the_same_standardised_observations():
     learner = after_turns(6, "algo=vdn env=counter algo.normalise_observations=true", NO_UPDATES)
-    assert learner.policy.values.normalisers["agent"].mean.item() == pytest.approx(1)
-    appraisal = learner.appraise(learner.replay.sample(8))
-    assert torch.equal(appraisal.next_values["agent"], appraisal.next_target_values["agent"])
+    assert learner.policy.actors.of["agent"].encoder.normalisers[0].mean.item() == pytest.approx(1)
+    seen = learner.replay.sample(8).after
+    assert torch.equal(
+        learner.policy.actors(seen)["agent"], learner.targets["q"].network["agents"](seen)["agent"]
+    )
 
 
 def test_it_resumes_exactly_with_memories_and_normalisers_among_a_ddpg_team():
@@ -219,8 +231,10 @@ def test_a_warm_start_takes_the_mixer_too():
     old, new = (
         saved_state(folder)["state"]["interaction"]["learners"]["agent"] for folder in (first, second)
     )
-    np.testing.assert_equal(new["optimiser"]["weights"], old["optimiser"]["weights"])
-    np.testing.assert_equal(new["target"]["weights"], old["optimiser"]["weights"])
+    taken = {f"agents.{name}": own for name, own in weights_in(old["policy"]["weights"]).items()}
+    taken |= {f"mixer.{name}": own for name, own in weights_in(old["networks"]["mixer"]).items()}
+    np.testing.assert_equal(weights_in(new["networks"]["mixer"]), weights_in(old["networks"]["mixer"]))
+    np.testing.assert_equal(new["targets"]["q"]["named"], taken)
 
 
 def test_a_memory_needs_a_hidden_layer():
@@ -235,7 +249,7 @@ def test_an_update_keeps_every_tensor_on_the_chosen_device(monkeypatch):
     learner = type(source)(source.options, replace(source.context, device="meta"))
     learner.replay.load_state_dict(source.replay.state_dict())
     learner.update(learner.replay.sample(4))
-    assert learner.optimiser.weights.is_meta
+    assert learner.optimisers["q"].weights.is_meta
 
 
 def test_a_plugins_network_learns_in_front_of_each_agent():

@@ -4,12 +4,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from orchestrator_plugins.algorithms.sac.critics import Situation
 from torch.distributions import Categorical, Normal, TanhTransform, TransformedDistribution
 
 import orchestrator
 from helpers import TINY, saved_state
-from learner_helpers import NO_UPDATES, QUICK, after_turns, interaction_after, score
+from learner_helpers import (
+    LINEAR,
+    NO_UPDATES,
+    QUICK,
+    TEAM_RETURNS,
+    after_turns,
+    interaction_after,
+    score,
+    weights_in,
+)
 from orchestrator import NetworkPlugin
 from orchestrator.blocks import ObservationBatch, optimiser, other_teams_next_actions
 
@@ -19,7 +27,7 @@ COLD = "algo.temperature=1e-6 algo.temperature_lr=0"
 
 
 def values_of(learner, batch):
-    return learner.critics(Situation(batch.before, batch.state, batch.actions))
+    return torch.stack([critic(batch.before, batch.actions) for critic in learner.critics])
 
 
 def set_outputs(network, outputs):
@@ -45,10 +53,11 @@ def test_it_learns_to_echo_a_cue_in_hybrid_masked_actions(variant):
 
 
 def test_draws_and_entropies_are_those_of_torchs_distributions():
-    actor = after_turns(0, "algo=isac", HYBRID, "algo.hidden=[]").policy.actors["agent"]
-    set_outputs(actor.network[0], [0, 1, 50, 0, 1, 2, 3, 0.4, 0.5])
+    policy = after_turns(0, "algo=isac", HYBRID, "algo.hidden=[]").policy
+    set_outputs(policy.actors.of["agent"].head, [0, 1, 50, 0, 1, 2, 3, 0.4, 0.5])
     masks = (torch.arange(7) != 2).expand(10_000, 2, 7)
-    draw = actor(ObservationBatch(torch.zeros(10_000, 2, 1), torch.ones(10_000, 2), masks))
+    seen = ObservationBatch(torch.zeros(10_000, 2, 1), torch.ones(10_000, 2), masks)
+    draw = policy.samples({"agent": seen})["agent"]
     action, entropy = draw.action.detach().flatten(0, 1), draw.entropy.detach().flatten(0, 1)
 
     branches = Categorical(logits=torch.tensor([0, 1, -math.inf])), Categorical(logits=torch.arange(4.0))
@@ -64,9 +73,9 @@ def test_draws_and_entropies_are_those_of_torchs_distributions():
 
 def test_a_saturated_actor_has_finite_gradients():
     learner = after_turns(2, "algo=isac", HYBRID, "algo.hidden=[]", NO_UPDATES)
-    set_outputs(learner.policy.actors["agent"].network[0], [1e4, 0, 0, 0, 0, 0, -1e4, 1e4, 1e4])
+    set_outputs(learner.policy.actors.of["agent"].head, [1e4, 0, 0, 0, 0, 0, -1e4, 1e4, 1e4])
     assert np.isfinite(list(learner.update(learner.replay.sample(16)).values())).all()
-    assert learner.actor_optimiser.weights.isfinite().all()
+    assert learner.optimisers["actor"].weights.isfinite().all()
 
 
 @pytest.mark.parametrize("critics", [CRITICS[0], CRITICS[2]])
@@ -80,12 +89,12 @@ def test_a_saturated_actor_has_finite_gradients():
 )
 def test_a_truncation_is_bootstrapped_from_the_lower_twin_and_the_entropy(critics, ending, target):
     learner = after_turns(
-        1, critics, "env=counter env.limit=1 algo.gamma=0.9 algo.hidden=[] algo.temperature=2", ending
+        1, critics, "env=counter env.limit=1 algo.gamma=0.9 algo.temperature=2", LINEAR, ending
     )
-    set_outputs(learner.policy.actors["agent"].network[0], [0, 0])
+    set_outputs(learner.policy.actors.of["agent"].head, [0, 0])
     # A value is a multiple of the observation, which is 1 when final and 0 after the restart.
-    for twin, value in zip(learner.target.network.separate, (7, 5), strict=True):
-        twin.weight0.zero_()[0, 0] = value
+    for twin, value in zip(learner.targets["critic"].network, (7, 5), strict=True):
+        (twin.networks[0] if critics == "algo=isac" else twin).head.weight0.zero_()[0, 0] = value
     assert learner.td_targets(learner.replay.sample(3)).flatten().tolist() == pytest.approx([target] * 3)
 
 
@@ -98,7 +107,11 @@ def test_both_twins_reach_the_geometric_series_of_reward_and_entropy():
 
 @pytest.mark.parametrize(
     ("critics", "returns"),
-    [("algo=isac", [[6, 4], [3, 3], [0, 2], [0, 1]]), ("algo=masac algo.reward=team", [[6], [4], [2], [1]])],
+    [
+        ("algo=isac", [[6, 4], [3, 3], [0, 2], [0, 1]]),
+        ("algo=masac algo.reward=team", TEAM_RETURNS),
+        ("algo=isac algo.reward=team", [[5, 5], [3, 3], [0, 1], [0, 0.5]]),
+    ],
 )
 def test_a_teams_value_outlives_an_agent_that_leaves(critics, returns):
     settings = "env=leavers env.junk=50 algo.gamma=1 algo.lr=0.03 algo.lr_final=0 algo.tau=0.5"
@@ -113,9 +126,9 @@ def test_a_teams_value_outlives_an_agent_that_leaves(critics, returns):
 @pytest.mark.parametrize("critics", CRITICS)
 def test_what_an_absent_agent_sees_and_earns_changes_no_weight(critics):
     one, other = (after_turns(12, critics, f"env=leavers env.junk={junk}", QUICK) for junk in (0, 99))
-    assert one.actor_optimiser.state_dict()["count"] == 4
-    for part in ("actor_optimiser", "critic_optimiser", "temperature_optimiser"):
-        assert torch.equal(getattr(one, part).weights, getattr(other, part).weights)
+    assert one.optimisers["actor"].state_dict()["count"] == 4
+    for part in ("actor", "critic", "temperature"):
+        assert torch.equal(one.optimisers[part].weights, other.optimisers[part].weights)
 
 
 def test_the_temperatures_hold_each_entropy_at_its_aim_on_average():
@@ -125,7 +138,7 @@ def test_the_temperatures_hold_each_entropy_at_its_aim_on_average():
     learner = interaction.learners["agent"]
     for _ in range(200):
         interaction.turn()
-        entropies.append(learner.policy.draw(learner.replay.sample(16).before)["agent"].entropy.detach())
+        entropies.append(learner.policy.samples(learner.replay.sample(16).before)["agent"].entropy.detach())
     expected = [0.6 * math.log(3), -0.3]  # 3 of the 4 choices are allowed
     assert torch.cat(entropies).mean((0, 1)).tolist() == pytest.approx(expected, abs=0.07)
 
@@ -133,7 +146,7 @@ def test_the_temperatures_hold_each_entropy_at_its_aim_on_average():
 def test_a_temperature_stays_finite_when_its_aim_cannot_be_met():
     settings = "algo=isac env=cue algo.discrete_entropy=1 algo.temperature_lr=1 algo.lr=1e-9"
     learner = after_turns(40, QUICK, settings)
-    assert learner.temperatures.mean() == pytest.approx(math.exp(14), rel=1e-4)
+    assert learner.temperatures.mean().item() == pytest.approx(math.exp(14), rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -143,12 +156,12 @@ def test_a_temperature_stays_finite_when_its_aim_cannot_be_met():
 def test_whose_actions_a_value_sees_and_whose_actors_it_moves(critics, sees_others, moves):
     learner = after_turns(2, "tuned=false", critics, NO_UPDATES)
     batch = learner.replay.sample(8)
-    actions = batch.actions["agent"] = batch.actions["agent"].clone().requires_grad_()
-    column = 0 if learner.critics.as_a_team else 1
+    fresh = batch.actions["agent"].clone().requires_grad_()
+    column = 0 if learner.critics[0].values == 1 else 1
+    learner.critics[0](batch.before, batch.actions, {"agent": fresh})[:, column].sum().backward()
+    assert fresh.grad.any(2).any(0).tolist() == moves
     value = values_of(learner, batch)[..., column]
-    value.sum().backward()
-    assert actions.grad.any(2).any(0).tolist() == moves
-    actions.data[:, 0] = actions.data[:, 0].roll(1, 1)
+    batch.actions["agent"][:, 0] = batch.actions["agent"][:, 0].roll(1, 1)
     assert torch.equal(values_of(learner, batch)[..., column], value) != sees_others
 
 
@@ -157,12 +170,8 @@ def test_a_central_critic_asks_other_teams_for_their_next_actions(rival):
     teams = f"+algo@teams.rival={rival} +teams.rival.hidden=[] env.two_teams=true"
     learners = interaction_after(2, "algo=masac env=cue env.branches=[3] env.masked=true", teams).learners
     theirs = learners["rival"]
-    network = (
-        theirs.target.network.agents.networks[0].head
-        if rival == "iql"
-        else theirs.policy.networks[0].network[0]
-    )
-    set_outputs(network, [0, 50, 99])
+    actors = theirs.targets["q"].network["agents"] if rival == "iql" else theirs.policy.actors
+    set_outputs(actors.of["rival"].head, [0, 50, 99])
     batch = learners["agent"].replay.sample(4)
     batch.after["rival"].acts[0] = 0
     actions = other_teams_next_actions(learners["agent"].context, batch)
@@ -177,9 +186,11 @@ def test_a_warm_start_takes_critics_and_temperatures_too():
     old, new = (
         saved_state(folder)["state"]["interaction"]["learners"]["agent"] for folder in (first, second)
     )
-    for part in ("actor_optimiser", "critic_optimiser", "temperature_optimiser"):
-        np.testing.assert_equal(new[part]["weights"], old[part]["weights"])
-    np.testing.assert_equal(new["target"]["weights"], old["critic_optimiser"]["weights"])
+    assert new["networks"].keys() == {"critic", "temperature"}
+    np.testing.assert_equal(weights_in(new["policy"]["weights"]), weights_in(old["policy"]["weights"]))
+    for name, network in old["networks"].items():
+        np.testing.assert_equal(weights_in(new["networks"][name]), weights_in(network))
+    np.testing.assert_equal(new["targets"]["critic"]["named"], weights_in(old["networks"]["critic"]))
 
 
 def test_an_update_keeps_every_tensor_on_the_chosen_device(monkeypatch):
@@ -189,4 +200,4 @@ def test_an_update_keeps_every_tensor_on_the_chosen_device(monkeypatch):
     learner = type(source)(source.options, replace(source.context, device="meta", learners={}))
     learner.replay.load_state_dict(source.replay.state_dict())
     learner.update(learner.replay.sample(4))
-    assert learner.actor_optimiser.weights.is_meta and learner.temperature_optimiser.weights.is_meta
+    assert learner.optimisers["actor"].weights.is_meta and learner.optimisers["temperature"].weights.is_meta

@@ -70,14 +70,24 @@ def test_a_large_worlds_replay_keeps_states_and_gives_back_the_observations():
         (source,) = (t for t in shown if np.allclose(t.rewards["agent"][0], batch.rewards[row]))
         for view, sampled in ((source.before, batch.before), (source.after, batch.after)):
             for name, seen in view.groups.items():
-                np.testing.assert_allclose(sampled[name].values[row], seen.values[0], atol=1e-6)
+                expected = seen.values[0] * seen.present[0, :, None]
+                np.testing.assert_allclose(sampled[name].values[row], expected, atol=1e-6)
                 np.testing.assert_array_equal(sampled[name].acts[row], seen.acts[0])
-    assert learner.replay.rows.nbytes / learner.replay.rows.capacity < batch.state[0].nbytes / 2
+    assert (
+        learner.replay.nbytes / learner.replay.capacity
+        < sum(own.values[0].nbytes for own in batch.before.values()) / 2
+    )
 
 
 @pytest.mark.parametrize(("agents", "expected"), [(2, (60, 8, 400, 1000)), (12, (15, 2, 100, 250))])
 def test_sized_for_divides_the_schedule_among_more_agents(agents, expected):
-    settings = ["algo.batch_size=60", "algo.update_every=8", "algo.warmup=400", "algo.replay_size=1000"]
+    settings = [
+        "algo.batch_size=60",
+        "algo.update_every=8",
+        "algo.warmup=400",
+        "algo.replay_size=1000",
+        "train.worlds=2",
+    ]
     learner = interaction_after(0, f"env.num_agents={agents}", "algo.sized_for=3", *settings).learners[
         "agent"
     ]
@@ -86,5 +96,5 @@ def test_sized_for_divides_the_schedule_among_more_agents(agents, expected):
         options.batch_size,
         options.update_every,
         options.warmup,
-        learner.replay.rows.capacity,
+        learner.replay.capacity,
     ) == expected

@@ -28,7 +28,7 @@ def outputs_at_size(run, good, adversaries):
 
 
 def critics_of(run, team):
-    return saved_state(run)["state"]["interaction"]["learners"][team]["critics"]
+    return saved_state(run)["state"]["interaction"]["learners"][team]["networks"]["critic"]
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -91,10 +91,10 @@ def test_fine_tuning_eases_a_smaller_step_size_in(trained):
     def first_step(*overrides):
         common = [f"config={a}", f"init.run={a}", "algo.lr=0.01", "algo.lr_final=1", "train.steps=48"]
         before, after = (
-            saved_state(run)["state"]["interaction"]["learners"]["agent"]["actor_optimiser"]["weights"]
+            saved_state(run)["state"]["interaction"]["learners"]["agent"]["policy"]["weights"]
             for run in (a, orchestrator.run([*common, *overrides]).dir)
         )
-        return np.abs(after - before).max()
+        return max(np.abs(after[name] - own).max() for name, own in before.items())
 
     assert first_step("algo.fine_tune=1") == pytest.approx(0.01, rel=0.01)  # Adam's first step is lr
     assert first_step("algo.fine_tune=0.5") == pytest.approx(0.01 * 0.5 / 200, rel=0.01)

@@ -1,0 +1,128 @@
+"""Small tasks that cannot be solved without one feature of the encoder."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from orchestrator import ActionSpace, Entities, Environment, EnvPlugin, EnvSpec, Group, Part, Step, View, hookimpl
+
+
+class OneStep(Environment):
+    """`deal` draws the next observations, and `pay` gives `[world, agent]` for the choices."""
+
+    def reset(self, seed):
+        self.rng = np.random.default_rng(seed)
+        return View.of({"agent": self.deal()})
+
+    def step(self, actions):
+        rewards = self.pay(actions["agent"].discrete[..., 0])
+        return Step.of(View.of({"agent": self.deal()}), {"agent": rewards}, terminated=True)
+
+    def pay(self, choices):
+        return choices == self.answers
+
+
+class Roles(OneStep):
+    """Three agents see the same. All earn 1 if their choices differ, which random play does 2 times in 9."""
+
+    def __init__(self, options, context):
+        self.worlds = context.worlds
+        self.spec = EnvSpec([Group("agent", ["agent_0", "agent_1", "agent_2"], 1, ActionSpace([3]))], 1)
+
+    def deal(self):
+        return np.ones((self.worlds, 3, 1))
+
+    def pay(self, choices):
+        return np.repeat((np.sort(choices) == [0, 1, 2]).all(1, keepdims=True), 3, axis=1)
+
+
+class Coordinates(OneStep):
+    """Each agent sees a position between 5,000 and 6,000, and earns 1 for naming its half."""
+
+    def __init__(self, options, context):
+        self.worlds = context.worlds
+        self.spec = EnvSpec([Group("agent", ["agent_0", "agent_1"], 2, ActionSpace([2]))], 1)
+
+    def deal(self):
+        places = self.rng.uniform(5000, 6000, (self.worlds, 2, 2))
+        self.answers = places[..., 0] > 5500
+        return places
+
+
+@dataclass
+class StripesOptions:
+    side: int = 12
+    agents: int = 1
+
+
+class Stripes(OneStep):
+    """Each agent sees a byte image with a bar of 3 pixels anywhere, and earns 1 for saying which way it lies."""
+
+    def __init__(self, options, context):
+        self.worlds, self.options = context.worlds, options
+        image = Part(shape=(options.side, options.side, 3), kind="image", scale=255)
+        names = [f"agent_{index}" for index in range(options.agents)]
+        self.spec = EnvSpec([Group("agent", names, image.size, ActionSpace([2]), parts=[image])], 1)
+
+    def deal(self):
+        count, side = self.worlds * self.options.agents, self.options.side
+        upright = self.rng.integers(2, size=count)
+        rows, columns = self.rng.integers(1, side - 1, size=(2, count))
+        images = np.zeros((count, side, side, 3))
+        for along in (-1, 0, 1):
+            images[np.arange(count), rows + along * upright, columns + along * (1 - upright)] = 1
+        self.answers = upright.reshape(self.worlds, -1)
+        return images.reshape(self.worlds, self.options.agents, -1)
+
+
+@dataclass
+class NearestOptions:
+    agents: int = 2
+    things: int = 4
+
+
+class Nearest(OneStep):
+    """Each agent sees things around it, and earns 1 for naming the colour of the nearest."""
+
+    def __init__(self, options, context):
+        self.worlds, self.options = context.worlds, options
+        layout = [Entities.rows("self", 1, 0, 1), Entities.rows("thing", options.things, 1, 3, relative=True)]
+        names = [f"agent_{index}" for index in range(options.agents)]
+        self.spec = EnvSpec([Group("agent", names, 1 + 3 * options.things, ActionSpace([2]), entities=layout)], 1)
+
+    def deal(self):
+        things = self.rng.uniform(-1, 1, (self.worlds, self.options.agents, self.options.things, 3))
+        things[..., 2] = np.sign(things[..., 2])
+        nearest = np.hypot(things[..., 0], things[..., 1]).argmin(2)
+        self.answers = np.take_along_axis(things[..., 2], nearest[..., None], 2)[..., 0] > 0
+        return np.concatenate([np.ones((*nearest.shape, 1)), things.reshape(*nearest.shape, -1)], axis=2)
+
+
+class Alternate(Environment):
+    """An agent sees nothing for 4 steps, and earns 1/3 for each choice that differs from its last."""
+
+    def __init__(self, options, context):
+        self.worlds = context.worlds
+        self.spec = EnvSpec([Group("agent", ["agent_0"], 1, ActionSpace([2]))], 4)
+
+    def reset(self, seed):
+        self.clock, self.last = 0, np.zeros((self.worlds, 1), dtype=int)
+        return View.of({"agent": np.zeros((self.worlds, 1, 1))})
+
+    def step(self, actions):
+        choices = actions["agent"].discrete[..., 0]
+        rewards = (choices != self.last) * (self.clock > 0) / 3
+        self.clock, self.last = (self.clock + 1) % 4, choices
+        view = View.of({"agent": np.zeros((self.worlds, 1, 1))})
+        return Step.of(view, {"agent": rewards}, terminated=self.clock == 0)
+
+
+@hookimpl
+def orchestrator_plugins():
+    return [
+        EnvPlugin("roles", Roles),
+        EnvPlugin("coordinates", Coordinates),
+        EnvPlugin("stripes", Stripes, StripesOptions),
+        EnvPlugin("nearest", Nearest, NearestOptions),
+        EnvPlugin("alternate", Alternate),
+    ]

@@ -1,10 +1,13 @@
+import gc
 import os
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from PIL import Image
 
+from helpers import runs_in_process
 from orchestrator.discovery.registry import registry
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -15,11 +18,19 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 # Or each of the hundreds of processes that the tests start would compile the sources anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+# For the reason that site/sitecustomize.py gives.
+gc.set_threshold(200_000)
 
 # Processes that the tests start find the toy plugins too.
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent / "site"), os.environ.get("PYTHONPATH")])
 )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what has been imported is there to stay
 
 
 @pytest.fixture(autouse=True)
@@ -33,3 +44,24 @@ def only_installed_plugins(monkeypatch):
     yield
     registry().registered.clear()
     registry().use_files([])
+
+
+@pytest.fixture(autouse=True)
+def blank_curves(request, monkeypatch):
+    """Drawing curve.png takes longer than a tiny run, so a run in the test's own process gets a dot."""
+    if not request.node.get_closest_marker("draws_curves"):
+        monkeypatch.setattr(
+            "orchestrator.training.lifecycle.save_curve", lambda path, *_: Image.new("L", (1, 1)).save(path)
+        )
+
+
+@pytest.fixture
+def in_process():
+    with runs_in_process():
+        yield
+
+
+@pytest.fixture
+def whole_exit(monkeypatch):
+    """The test's processes finalise every object as they exit, so that any complaint of that shows."""
+    monkeypatch.setenv("TESTS_WHOLE_EXIT", "1")

@@ -4,11 +4,17 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
+from orchestrator.base.errors import RunFailed, UserError
+from orchestrator.base.signals import StopRequest
 from orchestrator.store.run_dir import RunDir
+from orchestrator.sweeps.launcher import Ended, Launcher
+from orchestrator.sweeps.worker import start_or_continue
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "orchestrator"]
@@ -36,6 +42,41 @@ def run_process(*arguments, **options):
 def start_process(*arguments, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([*COMMAND, *map(str, arguments)], **(pipes | options))
+
+
+class InProcess(Launcher):
+    """The real worker function without a process for each run, which would take seconds to start."""
+
+    def __init__(self, *_):
+        self.done = []
+
+    def free(self):
+        return 1
+
+    def start(self, tasks):
+        for task in tasks:
+            try:
+                start_or_continue(task, StopRequest())
+                self.done.append(Ended(task.dir))
+            except (UserError, RunFailed) as error:
+                self.done.append(Ended(task.dir, str(error)))
+
+    def ended(self):
+        done, self.done = self.done, []
+        return done
+
+    def close(self):
+        pass
+
+
+@contextmanager
+def runs_in_process():
+    """Sweeps and workflows do their runs here, one after another."""
+    with (
+        patch("orchestrator.sweeps.lifecycle.LocalLauncher", InProcess),
+        patch("orchestrator.sweeps.coordinator._TICK_SECONDS", 0),
+    ):
+        yield
 
 
 def wait_until(condition, process=None, seconds=120):

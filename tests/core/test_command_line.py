@@ -67,7 +67,7 @@ def test_a_mistake_gets_its_cause_and_leaves_nothing_behind(arguments, message, 
     assert list(Path().iterdir()) == []
 
 
-def test_a_mistake_exits_the_process_with_status_2_and_no_traceback():
+def test_a_mistake_exits_the_process_with_status_2_and_no_traceback(whole_exit):
     answer = run_process("algo.gamma=1.5")
     assert (answer.returncode, answer.stderr) == (
         2,
@@ -100,6 +100,7 @@ def test_list_as_json(capsys):
     }.items()
 
 
+@pytest.mark.draws_curves
 def test_a_run_ends_with_its_result_and_commands_that_can_be_pasted(capsys):
     assert main([*TINY, "run_dir=my runs/é lr=0.1"]) == 0
     shown, folder = capsys.readouterr().out, Path("my runs/é lr=0.1")
@@ -123,7 +124,7 @@ def test_an_existing_run_or_a_folder_in_use_is_never_overwritten(capsys):
     assert {file: file.read_bytes() for file in Path().rglob("*") if file.is_file()} == before
 
 
-def test_a_closed_standard_output_does_not_end_a_run():
+def test_a_closed_standard_output_does_not_end_a_run(whole_exit):
     process = start_process(*INSTANT, "run_dir=a")
     process.stdout.close()
     assert (process.wait(), process.stderr.read()) == (0, "")

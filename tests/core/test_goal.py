@@ -62,8 +62,7 @@ def test_an_endless_episode_holds_the_others_back_only_for_a_time():
     assert goal_after([[10**9], [2]], turns=40, longest_wait=30, threshold=2, window=5).reached["step"] == 60
 
 
-def test_a_resume_keeps_the_episodes_that_wait_their_turn(monkeypatch):
-    monkeypatch.setattr("orchestrator.training.lifecycle.save_curve", lambda *_: None)  # slow
+def test_a_resume_keeps_the_episodes_that_wait_their_turn():
     run = [*STAGGERED, "stop.threshold=6", "stop.window=4", "train.horizon=60", "eval.episodes=0"]
     orchestrator.run([*run, "train.steps=60", "train.log_every=3", "run_dir=whole"])
     orchestrator.run([*run, "train.steps=21", "train.log_every=3", "run_dir=parts"])
@@ -71,6 +70,7 @@ def test_a_resume_keeps_the_episodes_that_wait_their_turn(monkeypatch):
     assert_same_run("whole", "parts")
 
 
+@pytest.mark.draws_curves
 def test_the_curve_shows_each_episode_with_the_running_mean(monkeypatch, capsys):
     figures = []
     monkeypatch.setattr(Figure, "savefig", lambda figure, path, **_: (figures.append(figure), path.touch()))

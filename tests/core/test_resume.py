@@ -17,12 +17,25 @@ RUN = [*TINY, "checkpoint.every=100"]
 LONGER = [*RUN, "train.steps=4000", "algo.update_every=32", "eval.every=500"]
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 
-# Kills the process just before the n-th time that a file with this name takes its place, cut in half.
+SAVES = [
+    ("spec", 1, 0),
+    ("state", 1, 0),
+    ("replay", 2, 100),
+    ("state", 2, 100),
+    ("policy-best", 2, 200),
+    ("curve", 1, 400),
+]
+# Each run is killed just before the n-th time that a file with this name takes its place, cut in half.
+# The runs are forked, so that they share the imports.
 KILL_MID_SAVE = """
-import os, signal, sys
+import json, os, signal, sys
 from pathlib import Path
+import orchestrator.training.lifecycle
+from orchestrator import parallel_env
 from orchestrator.cli import main
-name, left, replace = sys.argv[1], int(sys.argv[2]), Path.replace
+env, replace = parallel_env("simple_spread"), Path.replace
+env.reset()
+env.step(dict.fromkeys(env.agents, 0))
 def dying(temporary, path):
     global left
     left -= path.name.startswith(name)
@@ -31,7 +44,10 @@ def dying(temporary, path):
         os.kill(os.getpid(), signal.SIGKILL)
     return replace(temporary, path)
 Path.replace = dying
-main(sys.argv[3:])
+for name, left, _ in json.loads(sys.argv[1]):
+    if not os.fork():
+        os._exit(main([*sys.argv[2:], f"run_dir={name}-{left}"]))
+    Path(f"{name}-{left}.status").write_text(str(os.waitstatus_to_exitcode(os.wait()[1])))
 """
 
 
@@ -45,25 +61,24 @@ def unbroken_longer(tmp_path_factory):
     return orchestrator.run([*LONGER, f"run_dir={tmp_path_factory.mktemp('longer')}"]).dir
 
 
+@pytest.fixture(scope="module")
+def killed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("killed")
+    subprocess.run([sys.executable, "-c", KILL_MID_SAVE, json.dumps(SAVES), *RUN], cwd=folder, check=True)
+    return folder
+
+
 def checkpointed_past(step):
     return lambda: max(RunDir(Path("a")).checkpoints.steps(), default=-1) >= step
 
 
 @posix_only
-@pytest.mark.parametrize(
-    ("file", "count", "resumes_at"),
-    [
-        ("spec", 1, 0),
-        ("state", 1, 0),
-        ("replay", 2, 100),
-        ("state", 2, 100),
-        ("policy-best", 2, 200),
-        ("curve", 1, 400),
-    ],
-)
-def test_a_kill_in_the_middle_of_a_save_loses_nothing(file, count, resumes_at, unbroken, capsys):
-    killed = subprocess.run([sys.executable, "-c", KILL_MID_SAVE, file, str(count), *RUN, "run_dir=a"])
-    assert killed.returncode == -signal.SIGKILL and list(Path("a").rglob("*.partial"))
+@pytest.mark.draws_curves
+@pytest.mark.parametrize(("file", "count", "resumes_at"), SAVES)
+def test_a_kill_in_the_middle_of_a_save_loses_nothing(file, count, resumes_at, killed, unbroken, capsys):
+    shutil.copytree(killed / f"{file}-{count}", "a")
+    status = int((killed / f"{file}-{count}.status").read_text())
+    assert status == -signal.SIGKILL and list(Path("a").rglob("*.partial"))
     assert main(["resume", "a"]) == 0
     assert capsys.readouterr().out.startswith(f"Resuming at step {resumes_at}:" if resumes_at else "Training")
     assert_same_run("a", unbroken)
@@ -79,7 +94,7 @@ def test_a_run_killed_again_and_again_ends_like_an_unbroken_one(unbroken_longer)
         assert process.wait() == -signal.SIGKILL
     with Path("a/metrics.jsonl").open("a") as metrics:
         metrics.write('{"step": 23')
-    assert run_process("resume", "a").returncode == 0
+    assert main(["resume", "a"]) == 0
     assert_same_run("a", unbroken_longer)
     times = [json.loads(line)["time"] for line in Path("a/metrics.jsonl").read_text().splitlines()]
     assert times == sorted(times)
@@ -87,8 +102,11 @@ def test_a_run_killed_again_and_again_ends_like_an_unbroken_one(unbroken_longer)
 
 @posix_only
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
-def test_a_signal_saves_and_prints_the_command_that_resumes(name, unbroken_longer):
-    process = start_process(*LONGER, "run_dir=a")
+def test_a_signal_saves_and_prints_the_command_that_resumes(name, unbroken_longer, whole_exit):
+    # A run keeps ignoring SIGHUP if it inherits that, as it would from tests that run under `nohup`.
+    process = start_process(
+        *LONGER, "run_dir=a", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    )
     wait_until(checkpointed_past(200), process)
     process.send_signal(getattr(signal, name))
     shown, errors = process.communicate()
@@ -100,7 +118,7 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(name, unbroken_longe
 
 
 @posix_only
-def test_a_live_run_is_locked_and_a_second_ctrl_c_ends_it_at_once(capsys):
+def test_a_live_run_is_locked_and_a_second_ctrl_c_ends_it_at_once(whole_exit, capsys):
     process = start_process("env=counter", "algo=spy", "algo.pause=1000", "run_dir=a")
     wait_until(lambda: Path("a/metrics.jsonl").exists() and rows("a"), process)
     process.send_signal(signal.SIGINT)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import orchestrator
 from helpers import TINY, assert_same_run, record, rows, saved_state
@@ -128,6 +129,23 @@ def test_a_failure_keeps_the_last_good_checkpoint_and_the_traceback(fault, cause
         saved_state(folder)["state"]["interaction"]["learners"]["agent"]["critic_optimiser"]["weights"]
     ).all()
     assert rows(folder)[-1]["step"] == 200
+
+
+@pytest.mark.draws_curves
+@pytest.mark.parametrize(
+    ("overrides", "panels"),
+    [
+        ("env=cue env.two_teams=true", 2),
+        ("eval.episodes=0", 1),
+        ("eval.episodes=0 env.limit=99", 1),
+        ("stop.metric=eval/return stop.threshold=1 stop.mode=min", 2),
+        ("stop.metric=train/return stop.threshold=1 eval.episodes=0", 2),
+    ],
+)
+def test_the_curve_has_a_panel_for_each_team_and_for_a_goal(overrides, panels):
+    folder = orchestrator.run([*COUNTER, "train.steps=6", *overrides.split()]).dir
+    with Image.open(folder / "curve.png") as curve:
+        assert curve.size == (768, 120 + 360 * panels)
 
 
 def journal(folder):

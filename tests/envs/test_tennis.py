@@ -214,8 +214,7 @@ def test_a_picture_shows_each_body_in_its_place():
         assert ((column - 320) / 25, (304 - row) / 25 - 4) == pytest.approx(tuple(place), abs=0.1)
 
 
-def test_the_preset_resumes_exactly_and_keeps_the_best_by_score(monkeypatch):
-    monkeypatch.setattr("orchestrator.training.lifecycle.save_curve", lambda *_: None)  # slow
+def test_the_preset_resumes_exactly_and_keeps_the_best_by_score():
     run = ["env=tennis", "preset=tennis", *TINY, "train.horizon=400", "eval.every=200", "stop.window=5"]
     orchestrator.run([*run, "run_dir=whole"])
     orchestrator.run([*run, "train.steps=200", "run_dir=parts"])

@@ -39,6 +39,7 @@ def assert_has_every_point_once(client, run, folder):
     assert sorted(sent) == sorted(local)
 
 
+@pytest.mark.draws_curves
 def test_a_crashed_run_resumes_into_the_same_run_from_another_folder(crash_at, monkeypatch, tmp_path):
     crash_at(250)
     options = ["logger.mlflow.tags=[a,k:v]", "logger.mlflow.notes=n", "logger.mlflow.name=mine"]
@@ -137,14 +138,15 @@ def test_a_server_gets_live_and_synced_runs_once_and_its_password_is_not_kept(se
     orchestrator.run([*TINY, "seed=1", "run_dir=s/deep/later"])
     RunDir.open("s/deep/later").update_record(group="a sweep")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-    answers = [run_process("sync", "s", "logger=mlflow") for _ in range(2)]
-    assert [answer.returncode for answer in answers] == [0, 0], answers
+    answer = run_process("sync", "s", "logger=mlflow")
+    assert answer.returncode == 0, answer
+    assert main(["sync", "s", "logger=mlflow"]) == 0
     later, live = sorted(runs_in(client, "theirs"), key=lambda run: run.info.run_name)
     assert_has_every_point_once(client, live, "s/live")
     assert_has_every_point_once(client, later, "s/deep/later")
     assert later.data.tags["group"] == "a sweep" and later.info.status == "FINISHED"
     assert orchestrator.load_policy(client.download_artifacts(later.info.run_id, "policy", "s")).step == 400
-    assert "hunter2" not in repr([shown, answers])
+    assert "hunter2" not in repr([shown, answer, capsys.readouterr()])
     assert not [file for file in Path().rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
 
 
@@ -154,5 +156,5 @@ def test_a_dead_server_costs_one_warning_and_fails_a_sync(dead_url, capsys, monk
     shown = capsys.readouterr()
     assert shown.err.count("Warning: logger=mlflow") == 1 and "sync a logger=mlflow" in shown.out
     assert record("a")["status"] == "finished"
-    answer = run_process("sync", "a", "logger=mlflow")
-    assert answer.returncode == 1 and "a did not reach mlflow" in answer.stderr
+    assert main(["sync", "a", "logger=mlflow"]) == 1
+    assert "a did not reach mlflow" in capsys.readouterr().err

@@ -22,6 +22,7 @@ def assert_shows_the_run(folder):
     assert b"status: finished" in events.Tensors("summary")[-1].tensor_proto.string_val[0]
 
 
+@pytest.mark.draws_curves
 def test_each_step_shows_once_after_a_resume_and_after_a_sync(crash_at):
     crash_at(250)
     with pytest.raises(orchestrator.RunFailed):

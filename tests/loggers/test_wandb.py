@@ -47,6 +47,7 @@ def as_rows(history):
     return [{"step": row["env_steps"], **{k: v for k, v in row.items() if "/" in k}} for row in kept]
 
 
+@pytest.mark.draws_curves
 def test_without_a_key_the_whole_run_is_logged_offline(capsys, monkeypatch, request):
     for name, value in {"PROJECT": "theirs", "NAME": "loses", "TAGS": "a,b", "RUN_GROUP": "g"}.items():
         monkeypatch.setenv(f"WANDB_{name}", value)

@@ -103,7 +103,7 @@ def test_a_team_that_does_not_play_need_not_fit(trained, capsys):
     assert set(matches(outcome, "agent")) == {("two-algorithms", "random")}
 
 
-def test_single_teams_of_a_sweep_are_ranked_alone(capsys):
+def test_single_teams_of_a_sweep_are_ranked_alone(in_process, capsys):
     orchestrator.run(["-m", *TINY, "train.steps=4", "seed=0,1", "run_dir=s", "jobs=1"])
     outcome = competed(capsys, "s", "--baselines", "random")
     assert set(matches(outcome, "agent")) == {("000_seed=0", None), ("001_seed=1", None), ("random", None)}

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import orchestrator
-from helpers import SMALL_ATTENTION, assert_same_run, start_process, wait_until
+from helpers import SMALL_ATTENTION, assert_same_run, runs_in_process, start_process, wait_until
 from orchestrator.cli import main
 from orchestrator.competition.arena import Arena
 from orchestrator.store.manifest import Manifest
@@ -34,7 +34,8 @@ CHILDREN = ["stage1-game0", "stage1-game1", "stage1-game2"]
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    return orchestrator.run([*EPC, "jobs=2", f"run_dir={tmp_path_factory.mktemp('epc') / 'it, é'}"]).dir
+    with runs_in_process():
+        return orchestrator.run([*EPC, f"run_dir={tmp_path_factory.mktemp('epc') / 'it, é'}"]).dir
 
 
 def planned(monkeypatch, *overrides):
@@ -71,15 +72,15 @@ def test_a_kill_inside_a_stage_and_a_move_change_nothing(unbroken, capsys):
     assert process.communicate()[0].index("stage 1: 3 games of 400 steps in 2 worlds") > 0
     wait_until(lambda: not any(RunDir(run).in_use() for run in Path("before").glob("stage*")))
     assert RunDir(Path("before", CHILDREN[1])).record()["status"] == "running"
-    Path("before").rename("after")
+    Path("before").rename(after := "after, é")
     Path("my.yaml").unlink()
-    assert main(["compete", "after"]) == 2 and "has no winners yet" in capsys.readouterr().err
+    assert main(["compete", after]) == 2 and "has no winners yet" in capsys.readouterr().err
 
     launcher = ["hydra/launcher=submitit_local"] if importlib.util.find_spec("submitit") else []
-    assert main(["resume", "after", *launcher]) == 0
+    assert main(["resume", after, *launcher]) == 0
     for job in Manifest.load(unbroken).jobs:
-        assert_same_run(unbroken / job.name, Path("after", job.name))
-    assert Manifest.load(Path("after")).rankings == Manifest.load(unbroken).rankings
+        assert_same_run(unbroken / job.name, Path(after, job.name))
+    assert Manifest.load(Path(after)).rankings == Manifest.load(unbroken).rankings
 
 
 def test_a_competition_that_is_interrupted_is_held_again(unbroken, capsys, monkeypatch):

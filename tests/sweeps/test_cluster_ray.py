@@ -5,6 +5,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
+import matplotlib
 import psutil
 import pytest
 
@@ -27,6 +28,7 @@ def ray_on_loopback(tmp_path_factory, monkeypatch):
     """Ray asks cloud metadata addresses about the machine unless it finds this file."""
     home = tmp_path_factory.mktemp("home")
     (home / "ray_bootstrap_config.yaml").write_text("{}")
+    monkeypatch.setenv("MPLCONFIGDIR", matplotlib.get_cachedir())  # or each new home would list the fonts
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")

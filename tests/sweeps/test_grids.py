@@ -158,7 +158,7 @@ def test_a_run_that_is_killed_or_hangs_costs_only_itself(capsys):
 
 
 @posix_only
-def test_a_killed_sweep_goes_on_where_it_was(capsys):
+def test_a_killed_sweep_goes_on_where_it_was(in_process, capsys):
     slow = [*COUNTER, "train.steps=100", "checkpoint.every=5", "algo.pause=0,0.001,0.03,0.002"]
     sweep = start_process("-m", *slow, "run_dir=s", "jobs=1")
     wait_until(lambda: len(runs()) == 3 and RunDir(runs()[2]).checkpoints.steps(), sweep)
@@ -193,7 +193,7 @@ def test_workers_save_and_end_with_their_coordinator(number, capsys):
         assert sweep.returncode == 130 and shown.endswith("resume s\n")
 
 
-def test_resume_waits_for_a_job_that_is_still_alive_and_can_extend_it(capsys):
+def test_resume_waits_for_a_job_that_is_still_alive_and_can_extend_it(in_process):
     orchestrator.run(["-m", *COUNTER, "run_dir=s"])
     with locked(runs()[0]):
         sweep = start_process("resume", "s", "train.steps=24")

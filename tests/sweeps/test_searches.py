@@ -3,51 +3,15 @@ from pathlib import Path
 import pytest
 
 import orchestrator
-from helpers import record, run_process
-from orchestrator.base.errors import RunFailed, UserError
-from orchestrator.base.signals import StopRequest
+from helpers import record, runs_in_process
 from orchestrator.cli import main
 from orchestrator.config.composition import compose_run
 from orchestrator.store.manifest import Manifest
-from orchestrator.sweeps import lifecycle
-from orchestrator.sweeps.launcher import Ended, Launcher
 from orchestrator.sweeps.request import read_request
 from orchestrator.sweeps.search import Search, search_space
-from orchestrator.sweeps.worker import start_or_continue
 
 # The return is env.limit, so the right answer of each search is known.
 COUNTER = ["env=counter", "algo=spy", "train.worlds=1", "train.steps=4", "eval.episodes=1", "run_dir=s"]
-
-
-class InProcess(Launcher):
-    """The real worker function without a process for each run, so that a search can have many trials."""
-
-    def __init__(self, *_):
-        self.done = []
-
-    def free(self):
-        return 1
-
-    def start(self, tasks):
-        for task in tasks:
-            try:
-                start_or_continue(task, StopRequest())
-                self.done.append(Ended(task.dir))
-            except (UserError, RunFailed) as error:
-                self.done.append(Ended(task.dir, str(error)))
-
-    def ended(self):
-        done, self.done = self.done, []
-        return done
-
-    def close(self):
-        pass
-
-
-@pytest.fixture
-def in_process(monkeypatch):
-    monkeypatch.setattr(lifecycle, "LocalLauncher", InProcess)
-    monkeypatch.setattr("orchestrator.training.lifecycle.save_curve", lambda *_: None)
 
 
 def manifest():
@@ -107,7 +71,7 @@ def test_a_failed_trial_costs_only_itself_and_more_trials_can_be_added(in_proces
     assert len({trial.parameters["env.limit"] for trial in manifest().trials}) == 8
 
 
-def test_a_resumed_search_prunes_the_trial_that_falls_behind(in_process):
+def test_a_resumed_search_prunes_the_trial_that_falls_behind():
     search = [
         "sweep.method=random",
         "sweep.trials=3",
@@ -115,7 +79,8 @@ def test_a_resumed_search_prunes_the_trial_that_falls_behind(in_process):
         "train.steps=40",
         "sweep.seeds=2",
     ]
-    orchestrator.run(["-m", *COUNTER, *search, "env.limit=interval(10,20)"])
+    with runs_in_process():
+        orchestrator.run(["-m", *COUNTER, *search, "env.limit=interval(10,20)"])
     # Two more trials had been planned when it was killed: one that is slow and far behind, and one ahead.
     plan = Search(Path("s"), manifest())
     for limit, pause in ((1, 0.2), (30, 0.01)):
@@ -127,7 +92,7 @@ def test_a_resumed_search_prunes_the_trial_that_falls_behind(in_process):
             }
     plan.manifest.save(Path("s"))
 
-    assert run_process("resume", "s", "sweep.trials=5", "jobs=1").returncode == 0
+    assert main(["resume", "s", "sweep.trials=5", "jobs=1"]) == 0
     assert [trial.status for trial in manifest().trials] == [*["finished"] * 3, "pruned", "finished"]
     (behind,) = (record(Path("s", job.name)) for job in manifest().jobs if job.trial == 3)
     assert behind["status"] == "pruned" and 10 <= behind["steps"] < 40

@@ -12,6 +12,8 @@ import pytest
 
 from helpers import ROOT, TINY, record
 
+pytestmark = pytest.mark.slow
+
 
 def build_wheel(folder):
     command = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]

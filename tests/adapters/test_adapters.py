@@ -238,6 +238,7 @@ def test_a_workers_failure_fails_the_run(fault, words):
         orchestrator.run([*arguments, "algo=random", "eval.episodes=0", "run_dir=run"])
 
 
+@pytest.mark.slow
 def test_a_hanging_worker_ends_with_its_parent():
     script = f"""import orchestrator
 env = orchestrator.parallel_env("pettingzoo", id={RELAY!r}, workers=1, kwargs=dict(fault="hang"))

@@ -75,6 +75,7 @@ def test_a_mistake_exits_the_process_with_status_2_and_no_traceback(whole_exit):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments", [["--help"], ["list"], ["list", "--json"], ["--cfg", "job"], ["eval", "-h"]]
 )
@@ -124,6 +125,7 @@ def test_an_existing_run_or_a_folder_in_use_is_never_overwritten(capsys):
     assert {file: file.read_bytes() for file in Path().rglob("*") if file.is_file()} == before
 
 
+@pytest.mark.slow
 def test_a_closed_standard_output_does_not_end_a_run(whole_exit):
     process = start_process(*INSTANT, "run_dir=a")
     process.stdout.close()
@@ -131,6 +133,7 @@ def test_a_closed_standard_output_does_not_end_a_run(whole_exit):
     assert rows("a")[-1]["step"] == 24
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_a_terminal_gets_a_bar_with_return_speed_and_time_left():
     ours, theirs = os.openpty()

@@ -72,6 +72,7 @@ def checkpointed_past(step):
     return lambda: max(RunDir(Path("a")).checkpoints.steps(), default=-1) >= step
 
 
+@pytest.mark.slow
 @posix_only
 @pytest.mark.draws_curves
 @pytest.mark.parametrize(("file", "count", "resumes_at"), SAVES)
@@ -85,6 +86,7 @@ def test_a_kill_in_the_middle_of_a_save_loses_nothing(file, count, resumes_at, k
     assert not list(Path("a").rglob("*.partial"))
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_run_killed_again_and_again_ends_like_an_unbroken_one(unbroken_longer):
     for arguments, step in (([*LONGER, "run_dir=a"], 200), (["resume", "a"], 1100), (["resume", "a"], 2300)):
@@ -100,6 +102,7 @@ def test_a_run_killed_again_and_again_ends_like_an_unbroken_one(unbroken_longer)
     assert times == sorted(times)
 
 
+@pytest.mark.slow
 @posix_only
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_saves_and_prints_the_command_that_resumes(name, unbroken_longer, whole_exit):
@@ -117,6 +120,7 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(name, unbroken_longe
     assert_same_run("a", unbroken_longer)
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_live_run_is_locked_and_a_second_ctrl_c_ends_it_at_once(whole_exit, capsys):
     process = start_process("env=counter", "algo=spy", "algo.pause=1000", "run_dir=a")
@@ -176,6 +180,7 @@ def test_with_every_checkpoint_damaged_nothing_is_touched(unbroken, capsys):
     assert (rows("a"), record("a")) == (rows(unbroken), record(unbroken))
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_disk_that_fills_stops_the_run_with_its_last_checkpoint_intact():
     import resource

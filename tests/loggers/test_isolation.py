@@ -68,6 +68,7 @@ def test_the_run_leaves_a_stuck_logger_behind_which_still_gets_everything(define
     wait_until(lambda: Path("ended").exists() and Path("ended").read_text() == "finished 400")
 
 
+@pytest.mark.slow
 def test_a_late_logger_may_print_after_the_runs_process_has_gone():
     start = "while not os.path.exists('go'): time.sleep(0.01)\n        print('connected')"
     Path("late.py").write_text(SOURCE.format(start=start, row=""))
@@ -105,6 +106,7 @@ def test_a_secret_in_a_urls_query_is_masked():
     assert redact("db://host/x?user=me&password=hunter2&a=1") == "db://host/x?user=me&password=***&a=1"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="zombies are POSIX's")
 def test_a_killed_runs_logger_is_told_and_ends():
     journal = Path("a/journal.jsonl")

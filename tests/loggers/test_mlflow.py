@@ -39,6 +39,7 @@ def assert_has_every_point_once(client, run, folder):
     assert sorted(sent) == sorted(local)
 
 
+@pytest.mark.slow
 @pytest.mark.draws_curves
 def test_a_crashed_run_resumes_into_the_same_run_from_another_folder(crash_at, monkeypatch, tmp_path):
     crash_at(250)
@@ -62,6 +63,7 @@ def test_a_crashed_run_resumes_into_the_same_run_from_another_folder(crash_at, m
     assert orchestrator.load_policy(files / "policy").step == 440
 
 
+@pytest.mark.slow
 def test_parallel_runs_create_one_file_together():
     for name in "abc":
         orchestrator.run([*TINY, f"run_dir={name}"])
@@ -71,6 +73,7 @@ def test_parallel_runs_create_one_file_together():
     assert sorted(run.info.run_name for run in runs_in(local_client())) == ["a", "b", "c"]
 
 
+@pytest.mark.slow
 def test_a_long_value_and_a_strange_agent_name_are_made_to_fit(capsys, monkeypatch):
     from toys import envs
 
@@ -126,6 +129,7 @@ def server(tmp_path):
         process.wait()
 
 
+@pytest.mark.slow
 def test_a_server_gets_live_and_synced_runs_once_and_its_password_is_not_kept(server, monkeypatch, capsys):
     uri, client = f"http://me:hunter2@{server}", MlflowClient(f"http://{server}")
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "theirs")
@@ -150,6 +154,7 @@ def test_a_server_gets_live_and_synced_runs_once_and_its_password_is_not_kept(se
     assert not [file for file in Path().rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
 
 
+@pytest.mark.slow
 def test_a_dead_server_costs_one_warning_and_fails_a_sync(dead_url, capsys, monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     orchestrator.run([*TINY, "logger=mlflow", f"logger.mlflow.tracking_uri={dead_url}", "run_dir=a"])

@@ -47,6 +47,7 @@ def as_rows(history):
     return [{"step": row["env_steps"], **{k: v for k, v in row.items() if "/" in k}} for row in kept]
 
 
+@pytest.mark.slow
 @pytest.mark.draws_curves
 def test_without_a_key_the_whole_run_is_logged_offline(capsys, monkeypatch, request):
     for name, value in {"PROJECT": "theirs", "NAME": "loses", "TAGS": "a,b", "RUN_GROUP": "g"}.items():
@@ -72,6 +73,7 @@ def test_without_a_key_the_whole_run_is_logged_offline(capsys, monkeypatch, requ
     assert as_rows(server.runs[run.run_id]["history"]) == rows(result.dir)
 
 
+@pytest.mark.slow
 def test_three_seeds_in_one_process_are_three_runs_and_one_is_failed(wandb_server, crash_at):
     orchestrator.run([*TINY, "logger=wandb", "seed=0", "run_dir=0"])
     crash_at(100)
@@ -90,6 +92,7 @@ def test_three_seeds_in_one_process_are_three_runs_and_one_is_failed(wandb_serve
     assert orchestrator.load_policy("policy").step == 400
 
 
+@pytest.mark.slow
 def test_a_resume_continues_the_same_run_and_loses_no_replayed_step(wandb_server, crash_at):
     crash_at(250)
     with pytest.raises(orchestrator.RunFailed):
@@ -104,6 +107,7 @@ def test_a_resume_continues_the_same_run_and_loses_no_replayed_step(wandb_server
     assert run["exitcode"] == 0
 
 
+@pytest.mark.slow
 def test_sync_adds_only_what_the_server_lacks(wandb_server):
     orchestrator.run([*TINY, "run_dir=a"])
     assert main(["resume", "a", "train.steps=480", "logger=wandb"]) == 0
@@ -115,6 +119,7 @@ def test_sync_adds_only_what_the_server_lacks(wandb_server):
     assert len(run["history"]) <= len(rows("a")) + 2  # the curve, live and in the first sync
 
 
+@pytest.mark.slow
 def test_the_shipped_sweep_runs_under_a_real_agent(wandb_server, monkeypatch):
     wandb_server.sweep = (ROOT / "examples/wandb_agent.yaml").read_text()
     swept = yaml.safe_load(wandb_server.sweep)["parameters"]

@@ -30,6 +30,7 @@ def table(folder):
         return list(csv.reader(file))
 
 
+@pytest.mark.slow
 def test_videos_change_nothing_and_can_be_switched_on_resume(spread, crash_at, monkeypatch):  # noqa: F811
     render = ParticleEnv.render
 
@@ -65,6 +66,7 @@ def test_a_window_opens_for_each_episode(monkeypatch):
     assert titles == ["a, step 0"] * 2 + ["a, step 8"] * 2 and not Path("a/videos").exists()
 
 
+@pytest.mark.slow
 def test_the_gifs_reach_every_tracker(monkeypatch, capsys):
     monkeypatch.setenv("WANDB_MODE", "offline")
     orchestrator.run(

@@ -29,6 +29,7 @@ def film(*arguments):
     return frames("out.gif")
 
 
+@pytest.mark.slow
 def test_without_a_display_a_tag_episode_has_colours_and_motion():
     orchestrator.run([*TINY, "env=simple_tag", "train.steps=8", "run_dir=tag"])
     assert main(["render", "tag", "--episodes", "1"]) == 0

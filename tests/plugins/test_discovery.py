@@ -89,6 +89,7 @@ def test_load_policy_runs_a_local_file_only_on_trust_and_only_needs_it_for_an_al
     assert orchestrator.load_policy(own, trust=True).step == 16 and Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_a_local_file_reaches_a_sweeps_workers_and_a_config_file_finds_it_beside_itself(local_file):
     Path("folder").mkdir()
     shutil.move(local_file, "folder/mine.py")
@@ -106,6 +107,7 @@ def test_a_local_file_shows_in_list_help_and_completion(local_file, capsys):
     assert candidates("orchestrator res") == ["resume "]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 def test_completion_works_in_a_real_bash():
     script = """

@@ -40,6 +40,7 @@ def test_it_imports_only_public_names():
         assert {alias.name for alias in node.names} <= set(import_module(node.module).__all__)
 
 
+@pytest.mark.slow
 def test_it_is_in_list_help_and_completion(site):
     listed = json.loads(run_installed(site, "list", "--json"))
     for kind, name in {
@@ -54,16 +55,19 @@ def test_it_is_in_list_help_and_completion(site):
     assert "env=fishery" in run_installed(site, "-sc", "query=bash", COMP_LINE="orchestrator env=").split()
 
 
+@pytest.mark.slow
 def test_its_overrides_are_checked(site):
     refusal = run_installed(site, "env=fishery", "env.boats=0", "run_dir=a", status=2)
     assert "env.boats" in refusal and "at least 1" in refusal and not Path("a").exists()
 
 
+@pytest.mark.slow
 def test_its_preset_applies(site):
     shown = run_installed(site, "env=fishery", "preset=selfish", "--cfg", "job")
     assert yaml.safe_load(shown)["env"]["share_catch"] is False
 
 
+@pytest.mark.slow
 def test_its_learner_learns_a_built_in_environment_and_its_logger_records_it(site):
     budget = ["train.steps=200000", "eval.every=100000", "eval.episodes=200"]
     run_installed(site, "env=simple_spread", "algo=hysteretic", "logger=sqlite", *budget, "run_dir=a")
@@ -74,6 +78,7 @@ def test_its_learner_learns_a_built_in_environment_and_its_logger_records_it(sit
         assert database.execute(query).fetchall() == returns
 
 
+@pytest.mark.slow
 def test_a_sweep_trains_a_built_in_learner_and_its_own_tuned_one_on_its_environment(site):
     small = ["env.boats=2", "train.steps=4608", "train.worlds=256", "eval.every=4608"]
     run_installed(site, "-m", "env=fishery", "algo=maddpg,hysteretic", *small, "run_dir=s")
@@ -84,10 +89,12 @@ def test_a_sweep_trains_a_built_in_learner_and_its_own_tuned_one_on_its_environm
         assert any("loss" in name for row in rows(run) for name in row)
 
 
+@pytest.mark.slow
 def test_it_keeps_the_contracts(site):
     run_installed(site, "check", "env=fishery", "algo=hysteretic", "logger=sqlite")
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_the_templates(site):
     run_installed(site, "new-plugin", "algo", "mine")
     assert sorted(file.name for file in Path("mine/mine").iterdir()) == ["__init__.py", "learner.py"]

@@ -111,6 +111,7 @@ def wave(options, group):
     return torch.nn.Sequential(torch.nn.Linear(group.observation_size, options.width), torch.nn.Tanh())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overrides", ["algo=maddpg", "algo=ddpg algo.share_weights=false", "algo=mappo"])
 def test_a_network_learns_inside_a_built_in_learner_and_is_saved_with_it(overrides):
     orchestrator.register(NetworkPlugin("wave", wave, WaveOptions))

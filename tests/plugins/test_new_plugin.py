@@ -52,6 +52,7 @@ def test_a_package_makes_pip_fetch_nothing_and_names_its_entry_point_after_the_p
     assert project["entry-points"] == {"orchestrator": {f"my-{kind}": f"my_{kind}"}}
 
 
+@pytest.mark.slow
 def test_list_and_help_show_the_plugins_without_importing_torch(installed):
     traced = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
     listing = run_process("list", "--json", env=traced)
@@ -65,12 +66,14 @@ def test_list_and_help_show_the_plugins_without_importing_torch(installed):
         assert "numpy" in imported and "torch" not in imported
 
 
+@pytest.mark.slow
 def test_the_packages_pass_their_own_tests(packages, installed):
     tests = [packages / f"my-{kind}" / f"test_my_{kind}.py" for kind in LINE_LIMITS]
     answer = subprocess.run([sys.executable, "-m", "pytest", *tests], capture_output=True, text=True)
     assert answer.returncode == 0 and "3 passed" in answer.stdout, answer.stdout
 
 
+@pytest.mark.slow
 def test_a_package_passes_inside_a_project_with_other_pytest_settings(packages, installed):
     shutil.copytree(packages / "my-env", "my_env")  # a folder named like its module
     Path("pytest.ini").write_text("[pytest]\naddopts = --import-mode=importlib")
@@ -78,6 +81,7 @@ def test_a_package_passes_inside_a_project_with_other_pytest_settings(packages, 
     assert answer.returncode == 0 and "1 passed" in answer.stdout, answer.stdout
 
 
+@pytest.mark.slow
 def test_the_algorithm_learns_simple_spread_and_the_logger_records_it(installed):
     logger = ["logger=my-logger", "logger.my-logger.prefix=eval/"]
     budget = ["train.steps=100000", "eval.every=50000", "eval.episodes=200"]

@@ -31,6 +31,7 @@ def python(tmp_path_factory):
     return folder / "bin" / "python"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt" or not shutil.which("bash"), reason="needs bash")
 def test_the_tutorial_leads_from_one_file_to_an_installed_plugin(python):
     page = (ROOT / "docs/plugins/tutorial.md").read_text()

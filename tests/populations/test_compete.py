@@ -50,6 +50,7 @@ def test_a_match_gives_what_a_run_with_a_frozen_opponent_logs(runs, capsys):
         )
 
 
+@pytest.mark.slow
 def test_an_expert_ranks_first_in_both_roles_and_the_files_are_written(capsys):
     quick = ["algo.hidden=[16]", "algo.lr=1e-2", "algo.batch_size=64", "algo.warmup=256", "train.steps=4000"]
     orchestrator.run(["env=cue", "env.two_teams=true", *quick, "run_dir==$x^{ é"])

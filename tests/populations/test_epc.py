@@ -45,6 +45,7 @@ def planned(monkeypatch, *overrides):
     return [line.strip() for line in plan.news[0].splitlines()[1:]], plan.manifest.jobs
 
 
+@pytest.mark.slow
 def test_each_role_pairs_its_own_fittest_sets_the_fitter_first(unbroken, capsys):
     manifest = Manifest.load(unbroken)
     founders = [str(unbroken / f"stage0-game{game}") for game in (0, 1)]
@@ -61,6 +62,7 @@ def test_each_role_pairs_its_own_fittest_sets_the_fitter_first(unbroken, capsys)
     assert len({job.config["seed"] for job in manifest.jobs}) == 5
 
 
+@pytest.mark.slow
 def test_a_kill_inside_a_stage_and_a_move_change_nothing(unbroken, capsys):
     Path("my.yaml").write_text("seed: 0")
     process = start_process(*EPC, "config=my.yaml", "jobs=2", "run_dir=before")
@@ -83,6 +85,7 @@ def test_a_kill_inside_a_stage_and_a_move_change_nothing(unbroken, capsys):
     assert Manifest.load(Path(after)).rankings == Manifest.load(unbroken).rankings
 
 
+@pytest.mark.slow
 def test_a_competition_that_is_interrupted_is_held_again(unbroken, capsys, monkeypatch):
     manifest = Manifest.load(shutil.copytree(unbroken, Path("copy")))
     winners, last = manifest.winners(), manifest.rankings.pop("stage1")
@@ -102,6 +105,7 @@ def test_a_competition_that_is_interrupted_is_held_again(unbroken, capsys, monke
     assert capsys.readouterr().out.rstrip().endswith("4 finished, 1 removed")
 
 
+@pytest.mark.slow
 def test_the_winners_enter_a_competition_as_one_team_for_each_role(unbroken, capsys):
     winners = Manifest.load(unbroken).winners()
     runs = [str(unbroken), *(str(unbroken / name) for name in CHILDREN)]
@@ -111,6 +115,7 @@ def test_the_winners_enter_a_competition_as_one_team_for_each_role(unbroken, cap
         assert returns[unbroken.name] == returns[winners[role]]
 
 
+@pytest.mark.slow
 def test_the_report_shows_fitness_and_the_winners_line(unbroken):
     assert main(["report", str(unbroken), "--out", "report"]) == 0
     manifest = Manifest.load(unbroken)

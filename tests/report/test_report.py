@@ -104,6 +104,7 @@ def test_filters(grid, report, table, condition):
     assert table("scores", "mean") == [("2.5",)]
 
 
+@pytest.mark.slow
 def test_a_search_keeps_fresh_seeds_apart_and_pruning_is_no_failure(make_run, report, table):
     manifest = Manifest({"method": "tpe"}, [], metric="eval/return", winner=2)
     for number, (rate, score) in enumerate([(1e-4, 1), (1e-3, 2), (1e-2, 9), (1.0, None)]):
@@ -181,6 +182,7 @@ def test_mistakes_leave_nothing(grid, report, arguments, message):
     assert not Path("runs/report").exists()
 
 
+@pytest.mark.slow
 def test_a_real_run_is_reported_without_torch_or_plugins():
     code = (
         "import sys; from orchestrator.cli import main; assert main(sys.argv[1:]) == 0;"

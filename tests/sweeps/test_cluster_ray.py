@@ -13,6 +13,7 @@ from cluster_helpers import ENDLESS, SHORT, wait_until_training, worker_of
 from helpers import record, run_process, start_process, wait_until
 
 pytest.importorskip("ray", reason="needs the ray extra")
+pytestmark = pytest.mark.slow
 
 RAY = [
     "hydra/launcher=ray",

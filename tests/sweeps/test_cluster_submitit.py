@@ -12,6 +12,7 @@ from helpers import TINY, assert_same_run, record
 from orchestrator.sweeps.cluster import cluster_launcher
 
 pytest.importorskip("submitit", reason="needs the slurm extra")
+pytestmark = pytest.mark.slow
 
 
 def new_launcher(jobs):

@@ -114,6 +114,7 @@ def test_every_combination_is_checked_before_the_first_starts(arguments, message
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.slow
 def test_runs_equal_single_ones_and_a_finished_grid_takes_more_seeds(capsys):
     assert main(["-m", *TINY, "seed=0,1", "run_dir=s", "jobs=2"]) == 0
     first = runs()
@@ -132,6 +133,7 @@ def test_runs_equal_single_ones_and_a_finished_grid_takes_more_seeds(capsys):
     assert_same_run(runs()[2], orchestrator.run([*TINY, "seed=2"]).dir)
 
 
+@pytest.mark.slow
 def test_runs_that_raise_cost_only_themselves(capsys):
     assert main(["-m", *COUNTER, "env.fail_at=3,null,5", "run_dir=s", "jobs=2"]) == 1
     errors = capsys.readouterr().err
@@ -143,6 +145,7 @@ def test_runs_that_raise_cost_only_themselves(capsys):
         assert "Traceback" in (run / "error.txt").read_text()
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_run_that_is_killed_or_hangs_costs_only_itself(capsys):
     sweep = start_process("-m", *COUNTER, "algo.pause=1000,0", "run_dir=s", "jobs=1")
@@ -157,6 +160,7 @@ def test_a_run_that_is_killed_or_hangs_costs_only_itself(capsys):
     assert not RunDir(runs()[0]).in_use()
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_killed_sweep_goes_on_where_it_was(in_process, capsys):
     slow = [*COUNTER, "train.steps=100", "checkpoint.every=5", "algo.pause=0,0.001,0.03,0.002"]
@@ -176,6 +180,7 @@ def test_a_killed_sweep_goes_on_where_it_was(in_process, capsys):
     assert rows(runs()[2]) == rows(runs()[0])
 
 
+@pytest.mark.slow
 @posix_only
 @pytest.mark.parametrize("number", ["SIGINT", "SIGKILL"])
 def test_workers_save_and_end_with_their_coordinator(number, capsys):
@@ -193,6 +198,7 @@ def test_workers_save_and_end_with_their_coordinator(number, capsys):
         assert sweep.returncode == 130 and shown.endswith("resume s\n")
 
 
+@pytest.mark.slow
 def test_resume_waits_for_a_job_that_is_still_alive_and_can_extend_it(in_process):
     orchestrator.run(["-m", *COUNTER, "run_dir=s"])
     with locked(runs()[0]):

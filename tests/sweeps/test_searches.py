@@ -52,6 +52,7 @@ def test_tpe_closes_in_and_the_winner_runs_again_on_fresh_seeds(mode, pick, in_p
     assert orchestrator.run(["config=s/best.yaml"]).metrics["eval/return"] == pick(scores)
 
 
+@pytest.mark.slow
 def test_a_failed_trial_costs_only_itself_and_more_trials_can_be_added(in_process):
     search = ["sweep.method=random", "sweep.trials=5", "sweep.seeds=2", "sweep.final_seeds=0"]
     assert (
@@ -71,6 +72,7 @@ def test_a_failed_trial_costs_only_itself_and_more_trials_can_be_added(in_proces
     assert len({trial.parameters["env.limit"] for trial in manifest().trials}) == 8
 
 
+@pytest.mark.slow
 def test_a_resumed_search_prunes_the_trial_that_falls_behind():
     search = [
         "sweep.method=random",

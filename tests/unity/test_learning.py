@@ -10,6 +10,7 @@ from orchestrator.store.run_dir import RunDir
 from unity.builds import TEXT_CHANNEL, Build, agent, moment, picture
 
 
+@pytest.mark.slow
 def test_ippo_learns_an_aimbot_shaped_task_and_its_win_rates_are_metrics():
     Build(game="aimbot", journal=False)
     settings = "train.steps=12000 eval.every=99999 eval.episodes=32 algo.lr=3e-3 algo.rollout_steps=32"
@@ -23,6 +24,7 @@ def test_ippo_learns_an_aimbot_shaped_task_and_its_win_rates_are_metrics():
         assert run.metrics[f"eval/win_rate/{target}"] > 0.7 and random[f"eval/win_rate/{target}"] < 0.3
 
 
+@pytest.mark.slow
 def test_maddpg_learns_a_two_player_task_over_the_legacy_protocol():
     Build(name="Tennis", game="rally", legacy=True, flight=2, journal=False)
     settings = "train.steps=1500 eval.every=99999 eval.max_steps=30 algo.warmup=400 algo.update_every=1"

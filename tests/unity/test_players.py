@@ -93,6 +93,7 @@ def test_a_mistake_is_refused_and_leaves_no_run(override, reason):
     assert not Path("a").exists()
 
 
+@pytest.mark.slow
 def test_list_and_help_need_no_grpc_and_choosing_unity_names_the_extra():
     script = (
         "import sys; sys.modules['grpc'] = None\n"
@@ -203,6 +204,7 @@ def test_a_build_that_fails_to_start_is_refused_with_its_reason(script, reason):
     assert not Path("a").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
@@ -237,6 +239,7 @@ def test_a_player_that_will_not_leave_is_killed_with_its_children(start, monkeyp
     wait_until(lambda: not alive(pid) and not alive(journal["child"]), seconds=10)
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_the_run_and_ends_its_players():
     build = Build(moments=STEADY, journal=False)
     run = start_process(*RUN[:3], "eval.episodes=1", "train.log_every=5", "run_dir=a", start_new_session=True)

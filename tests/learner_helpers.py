@@ -1,9 +1,13 @@
 """Learners to look inside, trained without a run directory."""
 
+from dataclasses import fields
+
 import numpy as np
 import torch
 
+from orchestrator import AlgoPlugin
 from orchestrator.config.composition import compose_run
+from orchestrator.discovery.registry import registry
 from orchestrator.play.assembly import build_env, build_learners
 from orchestrator.training.interaction import Interaction
 
@@ -15,6 +19,9 @@ QUICK = (
     "train.worlds=32 algo.warmup=256 algo.update_every=32 algo.batch_size=64 "
     "algo.hidden=[32] algo.lr=1e-2 algo.tau=0.1"
 )
+QUICK_PPO = (
+    "train.worlds=32 algo.hidden=[32] algo.lr=1e-2 algo.rollout_steps=4 algo.epochs=2 algo.minibatches=2"
+)
 # In env=leavers, by the clock: what is still to come of the mean return, which is (6 + 4) / 2.
 TEAM_RETURNS = [[5], [3], [1], [0.5]]
 
@@ -22,6 +29,21 @@ TEAM_RETURNS = [[5], [3], [1], [0.5]]
 def weights_in(saved):
     """A saved network without its running statistics."""
     return {name: array for name, array in saved.items() if ".normalisers." not in name}
+
+
+def soon(algo):
+    """Overrides for small networks, whose updates start within a few turns."""
+    wanted = {
+        "hidden": "[8]",
+        "embedding": 4,
+        "warmup": 8,
+        "update_every": 4,
+        "batch_size": 8,
+        "replay_size": 200,
+    }
+    wanted |= {"rollout_steps": 4, "epochs": 1, "minibatches": 2}
+    options = fields(registry().get(AlgoPlugin, algo).options)
+    return " ".join(f"algo.{item.name}={wanted[item.name]}" for item in options if item.name in wanted)
 
 
 def interaction_after(turns, *overrides, horizon=10**9):
@@ -40,8 +62,9 @@ def after_turns(turns, *overrides, horizon=10**9):
 
 
 def score(turns, *overrides):
-    """Trains with QUICK. Gives the mean return of the team `agent` over 4 episodes a world, without noise."""
-    interaction = interaction_after(turns, QUICK, *overrides, horizon=32 * turns)
+    """Trains quickly. Gives the mean return of the team `agent` over 4 episodes a world, without noise."""
+    quick = QUICK_PPO if "ppo" in overrides[0] else QUICK
+    interaction = interaction_after(turns, quick, *overrides, horizon=32 * turns)
     env, policies = interaction.env, [learner.policy for learner in interaction.learners.values()]
     view, earned, episodes = env.reset(1), 0.0, 0
     for policy in policies:

@@ -1,4 +1,4 @@
-"""Times orchestrator beside its peers on simple_spread. It needs a quiet Linux machine for 20 minutes.
+"""Times orchestrator beside its peers on simple_spread. It needs a quiet Linux machine for 30 minutes.
 
     python benchmarks/race [MEASURE ...]
 
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import good_policy
 import overhead
+import release
 import simulators
 import trainers
 import update_cost
@@ -24,6 +25,7 @@ def main() -> int:
         "policy": good_policy.race,
         "start": good_policy.start_up,
         "trainers": lambda: trainers.measure(peers),
+        "release": release.measure,
         "update": update_cost.measure,
         "overhead": overhead.share_of_time,
         "simulators": lambda: simulators.measure(peers),

@@ -25,16 +25,16 @@ class RunningNormaliser(nn.Module):
         self.register_buffer("variance", torch.ones(size))
 
     def forward(self, values: Tensor) -> Tensor:
-        return (values - self.mean) / self._deviation()
+        return (values - self.mean) / self._std()
 
     def clipped(self, values: Tensor) -> Tensor:
         """The same, within 10 standard deviations."""
         return self(values).clamp_(-_OUTLIER, _OUTLIER)
 
     def restore(self, normalised: Tensor) -> Tensor:
-        return normalised * self._deviation() + self.mean
+        return normalised * self._std() + self.mean
 
-    def _deviation(self) -> Tensor:
+    def _std(self) -> Tensor:
         return (self.variance + 1e-8).sqrt_()
 
     @torch.no_grad()

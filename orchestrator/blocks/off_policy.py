@@ -44,7 +44,7 @@ class ActionNoise:
     """Noise for a team's continuous actions, whose range counts as 2.
 
     x <- (1 - theta) x + sigma N(0, 1), from 0 at each episode's start. Gaussian noise is theta = 1.
-    Sigma falls in a straight line to its `final` share at the horizon.
+    Sigma falls linearly to its `final` fraction at the horizon.
     """
 
     def __init__(self, context: LearnerContext, sigma: float, final: float = 1.0, theta: float = 1.0) -> None:

@@ -106,7 +106,7 @@ class Policy(ABC):
         """By group, `[world, agent, choices]`: those with which `sample` would now choose in each branch."""
         raise UserError(f"{type(self).__name__} gives no probabilities.")
 
-    def reset(self, seed: int) -> None:  # noqa: B027 - only policies with memory or chance need it
+    def reset(self, seed: int) -> None:  # noqa: B027 - only policies with a state or randomness need it
         """All worlds start new episodes, and their number may change: drop memory, restart streams."""
 
     def forget(self, ended: Mapping[str, Array]) -> None:  # noqa: B027 - as above

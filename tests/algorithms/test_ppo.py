@@ -116,7 +116,8 @@ def test_the_critic_reaches_the_sum_of_the_geometric_series(variant):
 @pytest.mark.parametrize("algo", ["ippo", "mappo"])
 def test_an_agent_that_leaves_is_credited_with_its_teams_later_reward(algo, gae_lambda):
     settings = f"algo={algo} algo.reward=team algo.gamma=1 algo.gae_lambda={gae_lambda} algo.rollout_steps=4"
-    learner = learner_after(163, f"env=leavers env.junk=50 {QUICK} {settings} algo.normalise_values=false")
+    settings += " algo.lr=5e-3"
+    learner = learner_after(323, f"env=leavers env.junk=50 {QUICK} {settings} algo.normalise_values=false")
     learner.add_targets(batch := learner.rollout.take())
     for group, steps in (("brief", 2), ("long", 3)):
         returns = batch.fields[group, "targets"].view(4, -1)[:steps, :1]

@@ -115,7 +115,7 @@ def test_both_twins_reach_the_geometric_series_of_reward_and_entropy():
 )
 def test_a_teams_value_outlives_an_agent_that_leaves(critics, returns):
     settings = "env=leavers env.junk=50 algo.gamma=1 algo.lr=0.03 algo.lr_final=0 algo.tau=0.5"
-    learner = after_turns(150, critics, QUICK, COLD, settings, horizon=150 * 32)
+    learner = after_turns(250, critics, QUICK, COLD, settings, horizon=250 * 32)
     batch = learner.replay.sample(64)
     expected = np.array(returns)[batch.before["long"].values[:, 0].argmax(1)]
     np.testing.assert_allclose(

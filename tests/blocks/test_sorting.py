@@ -37,6 +37,7 @@ def test_it_agrees_with_sorting_each_kind_by_hand(food, mates):
     sorter, observations = EntitySorter(group_with(len(values), *kinds)), torch.tensor([[values]]).float()
     assert sorter.outputs == len(listed + added)
     assert sorter(observations).flatten().tolist() == pytest.approx(listed + added)
+    assert sorter._in_torch(observations).flatten().tolist() == pytest.approx(listed + added)
     assert observations.flatten().tolist() == values
 
 

@@ -12,7 +12,7 @@ from orchestrator.report.grouping import assign
 from orchestrator.report.runs import find_runs
 from orchestrator.store.run_dir import RunDir
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.usefixtures("in_process")
 
 
 def test_a_grid_takes_more_seeds_which_join_its_groups(stored):

@@ -18,6 +18,11 @@ INSTANT = ["env=counter", "algo=random", "train.steps=24"]
     ("arguments", "message"),
     [
         ("algo.gama=0.9", "Did you mean algo.gamma?"),
+        ("algo.learning_rate=0.1", "Did you mean algo.lr?"),
+        ("learning_rate=0.1", "Did you mean algo.lr?"),
+        ("algo.buffer_size=100", "Did you mean algo.replay_size?"),
+        ("train.num_envs=4", "Did you mean train.worlds?"),
+        ("env.num_envs=4", "Did you mean train.worlds?"),
         ("trian.steps=5", "Did you mean train?"),
         ("env=simple_sprad", "Did you mean env=simple_spread?"),
         ("algo=madpg", "Did you mean algo=maddpg?"),

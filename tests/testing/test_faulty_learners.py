@@ -64,6 +64,8 @@ class Bandit(Learner):
         rewards = transition.rewards["pupil"]
         if self.fault == "writes rewards":
             rewards *= 2
+        if self.fault == "reads the absent":
+            table += 1e-6 * seen.values.sum()
         if self.fault != "late" or transition.steps > 1_500:
             table[cells] += 0.2 * (
                 (-1 if self.fault == "wrong sign" else 1) * rewards[seen.acts] - table[cells]
@@ -107,7 +109,7 @@ def failures(*arguments, **keywords):
 def test_a_sound_learner_passes_every_check(habit):
     handles = Trait.DISCRETE, Trait.MASKS, Trait.ASYNCHRONOUS
     found = results(habit, handles, "+algo@teams.red=bandit")
-    assert [(each.subject, each.status) for each in found] == [("algo@teams.red=bandit", "passed")] * 11
+    assert [(each.subject, each.status) for each in found] == [("algo@teams.red=bandit", "passed")] * 12
 
 
 @pytest.mark.parametrize(
@@ -124,6 +126,7 @@ def test_a_sound_learner_passes_every_check(habit):
         ("unsaved memory", "saving the policy", "Policy.memory", [LEARNING]),
         ("needs pickle", "saving the state", "'rng' is a Generator", []),
         ("unseeded", "seeding", "context.seed", []),
+        ("reads the absent", "absent agents", "Mask them out", []),
         ("forgets generator", "exact resume", "differs after load_state_dict", []),
         ("needs replay", "resume without replay", "KeyError: 'replay'", []),
         ("cold start", "warm start", "Load it into self.policy", []),

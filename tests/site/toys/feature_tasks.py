@@ -4,7 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator import ActionSpace, Entities, Environment, EnvPlugin, EnvSpec, Group, Part, Step, View, hookimpl
+from orchestrator import (
+    ActionSpace,
+    Entities,
+    Environment,
+    EnvPlugin,
+    EnvSpec,
+    Group,
+    Part,
+    Step,
+    View,
+    hookimpl,
+)
 
 
 class OneStep(Environment):
@@ -50,13 +61,13 @@ class Coordinates(OneStep):
 
 
 @dataclass
-class StripesOptions:
-    side: int = 12
+class SpotOptions:
+    side: int = 16
     agents: int = 1
 
 
-class Stripes(OneStep):
-    """Each agent sees a byte image with a bar of 3 pixels anywhere, and earns 1 for saying which way it lies."""
+class Spot(OneStep):
+    """Each agent sees a noisy byte image with a red or a green spot anywhere. Naming its colour earns 1."""
 
     def __init__(self, options, context):
         self.worlds, self.options = context.worlds, options
@@ -66,12 +77,15 @@ class Stripes(OneStep):
 
     def deal(self):
         count, side = self.worlds * self.options.agents, self.options.side
-        upright = self.rng.integers(2, size=count)
-        rows, columns = self.rng.integers(1, side - 1, size=(2, count))
-        images = np.zeros((count, side, side, 3))
-        for along in (-1, 0, 1):
-            images[np.arange(count), rows + along * upright, columns + along * (1 - upright)] = 1
-        self.answers = upright.reshape(self.worlds, -1)
+        colours, (rows, columns) = (
+            self.rng.integers(2, size=count),
+            self.rng.integers(side - 1, size=(2, count)),
+        )
+        images = self.rng.integers(64, size=(count, side, side, 3)) / 255
+        images[..., :2] += self.rng.integers(48, size=(count, 1, 1, 2)) / 255  # so that sums tell nothing
+        for down, right in np.ndindex(2, 2):
+            images[np.arange(count), rows + down, columns + right, colours] = 1
+        self.answers = colours.reshape(self.worlds, -1)
         return images.reshape(self.worlds, self.options.agents, -1)
 
 
@@ -88,7 +102,9 @@ class Nearest(OneStep):
         self.worlds, self.options = context.worlds, options
         layout = [Entities.rows("self", 1, 0, 1), Entities.rows("thing", options.things, 1, 3, relative=True)]
         names = [f"agent_{index}" for index in range(options.agents)]
-        self.spec = EnvSpec([Group("agent", names, 1 + 3 * options.things, ActionSpace([2]), entities=layout)], 1)
+        self.spec = EnvSpec(
+            [Group("agent", names, 1 + 3 * options.things, ActionSpace([2]), entities=layout)], 1
+        )
 
     def deal(self):
         things = self.rng.uniform(-1, 1, (self.worlds, self.options.agents, self.options.things, 3))
@@ -122,7 +138,7 @@ def orchestrator_plugins():
     return [
         EnvPlugin("roles", Roles),
         EnvPlugin("coordinates", Coordinates),
-        EnvPlugin("stripes", Stripes, StripesOptions),
+        EnvPlugin("spot", Spot, SpotOptions),
         EnvPlugin("nearest", Nearest, NearestOptions),
         EnvPlugin("alternate", Alternate),
     ]

@@ -44,8 +44,8 @@ def measure() -> bool:
             ratios = [ours[0] / theirs[0] for ours, theirs in rounds]
             ours, theirs = (mean(each[side][1] for each in rounds) for side in range(2))
             print(
-                f"  {algo}: {median(ratios):.2f} times the steps a second ({min(ratios):.2f} to {max(ratios):.2f}; "
-                f"target: {LEAST_SPEED}), and a return of {ours:.2f} against {theirs:.2f}"
+                f"  {algo}: {median(ratios):.2f} times the steps a second ({min(ratios):.2f} to "
+                f"{max(ratios):.2f}; target: {LEAST_SPEED}), and a return of {ours:.2f} against {theirs:.2f}"
             )
             met &= median(ratios) >= LEAST_SPEED and ours >= theirs - MOST_WORSE
     return met

@@ -37,11 +37,11 @@ def test_only_its_last_action_lets_a_blind_agent_alternate(algo):
 @pytest.mark.parametrize(
     ("algo", "turns", "settings"),
     [
-        ("maddpg", 450, "algo.logit_penalty=0.3"),
+        ("maddpg", 400, "algo.lr=1e-3 algo.critic_lr=2e-3"),
         ("mappo", 250, ""),
         ("qmix", 200, ""),
         ("masac", 400, "algo.reward=team algo.temperature=0.5 algo.lr=2e-3"),
-        ("bicnet", 450, "algo.logit_penalty=0.3"),
+        ("bicnet", 400, "env.side=12 algo.lr=5e-3"),
     ],
 )
 def test_only_a_cnn_finds_a_spot_among_pixels(algo, turns, settings):
@@ -51,7 +51,8 @@ def test_only_a_cnn_finds_a_spot_among_pixels(algo, turns, settings):
 
 @pytest.mark.parametrize("algo", ["maddpg", "mappo", "qmix", "masac"])
 def test_only_an_id_lets_like_agents_act_differently(algo):
-    assert scores(algo, 300, "env=roles algo.lr=3e-3", "", "algo.agent_id=false") == [1, 0]
+    settings = "algo.logit_penalty=0.02 algo.reward=team" if algo == "maddpg" else "algo.lr=3e-3"
+    assert scores(algo, 300, f"env=roles {settings}", "", "algo.agent_id=false") == [1, 0]
 
 
 def test_the_team_lstms_let_like_agents_act_differently():

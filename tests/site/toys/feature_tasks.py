@@ -48,15 +48,15 @@ class Roles(OneStep):
 
 
 class Coordinates(OneStep):
-    """Each agent sees a position between 5,000 and 6,000, and earns 1 for naming its half."""
+    """Each agent sees a position between 50,000 and 51,000, and earns 1 for naming its half."""
 
     def __init__(self, options, context):
         self.worlds = context.worlds
         self.spec = EnvSpec([Group("agent", ["agent_0", "agent_1"], 2, ActionSpace([2]))], 1)
 
     def deal(self):
-        places = self.rng.uniform(5000, 6000, (self.worlds, 2, 2))
-        self.answers = places[..., 0] > 5500
+        places = self.rng.uniform(50_000, 51_000, (self.worlds, 2, 2))
+        self.answers = places[..., 0] > 50_500
         return places
 
 

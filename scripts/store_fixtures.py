@@ -53,6 +53,7 @@ RUNS = {
     "mappo-attention": f"{FOOD} algo=mappo {PPO} algo.attention=true algo.embedding=3 {SORTED}",
     "mappo-recurrent": f"env=churn algo=mappo {PPO} {MEMORY} algo.sequence_steps=3 {TEAM}",
     "mappo-network": f"env=quiz env.state=true algo=mappo {PPO} {PLUGGED}",
+    "mappo-raw": f"env=churn algo=mappo {PPO} algo.normalise_observations=false",
     "ippo-images": f"env=quiz env.image=true env.decisions=3 env.synchronous=false algo=ippo {PPO} {MEMORY}",
     "iql": f"{SPREAD} algo=iql {OFF_POLICY} {EACH} algo.dueling=0.5 {SORTED} algo.clip_norm=0.1",
     "vdn": f"env=leavers algo=vdn {OFF_POLICY} {PLUGGED} algo.normalise_observations=true",

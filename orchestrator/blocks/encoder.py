@@ -129,6 +129,14 @@ class Encoder(Normalised):
         values = self._sort(seen.values)
         return values.index_select(2, self.numbers) if self._spans else values
 
+    def first_layers(self) -> Sequence[str]:
+        if self.attention is None or not self.normalisers:
+            return ()
+        return [
+            "attention.observer",
+            *(f"attention.embeddings.{i}" for i in range(len(self.normalisers) - 1)),
+        ]
+
     def adapt(self, seen: Mapping[str, ObservationBatch]) -> None:
         own = seen[self._group.name]
         if self.attention is not None:

@@ -60,7 +60,9 @@ class Ring:
 
 def _spans(group: Group) -> list[tuple[slice, bool]]:
     """The observation in pieces, each with whether it is the pixels of byte images."""
-    pieces = [(part.kind == "image" and part.scale == _BRIGHTEST, part.size) for part in group.parts]
+    pieces = [
+        (part.kind == "image" and part.scale == _BRIGHTEST, part.size) for part in group.parts if part.size
+    ]
     runs = [(pixels, sum(size for _, size in own)) for pixels, own in groupby(pieces, lambda each: each[0])]
     runs = runs or [(False, group.observation_size)]
     stops = accumulate(size for _, size in runs)

@@ -1,6 +1,6 @@
 """Running means and variances, which are saved with a network's weights."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +9,10 @@ from torch import Tensor, nn
 from orchestrator.blocks.batches import ViewBatch
 
 _OUTLIER = 10.0  # standard deviations
+
+
+def _std(variance: Tensor) -> Tensor:
+    return (variance + 1e-8).sqrt_()
 
 
 class RunningNormaliser(nn.Module):
@@ -25,17 +29,14 @@ class RunningNormaliser(nn.Module):
         self.register_buffer("variance", torch.ones(size))
 
     def forward(self, values: Tensor) -> Tensor:
-        return (values - self.mean) / self._std()
+        return (values - self.mean) / _std(self.variance)
 
     def clipped(self, values: Tensor) -> Tensor:
         """The same, within 10 standard deviations."""
         return self(values).clamp_(-_OUTLIER, _OUTLIER)
 
     def restore(self, normalised: Tensor) -> Tensor:
-        return normalised * self._std() + self.mean
-
-    def _std(self) -> Tensor:
-        return (self.variance + 1e-8).sqrt_()
+        return normalised * _std(self.variance) + self.mean
 
     @torch.no_grad()
     def update(self, values: Tensor, weights: Tensor) -> None:
@@ -60,6 +61,19 @@ class Normalised(nn.Module):
 
     def adapt(self, seen: ViewBatch) -> None:
         raise NotImplementedError
+
+    def first_layers(self) -> Sequence[str]:
+        """For each normaliser, the name of the stacked MLP that reads it, where teams can be mixed."""
+        return ()
+
+    def restate(self, saved: dict[str, Tensor], first: Mapping[str, Tensor], prefix: str) -> None:
+        """Changes saved weights to give, on the statistics in `first`, what they gave on their own."""
+        for index, layer in enumerate(self.first_layers()):
+            keys = [f"{prefix}normalisers.{index}.{name}" for name in ("mean", "variance")]
+            (mean, std), (new_mean, new_std) = ((own[keys[0]], _std(own[keys[1]])) for own in (saved, first))
+            weight, bias = f"{prefix}{layer}.weight0", f"{prefix}{layer}.bias0"
+            saved[bias] = saved[bias] + ((new_mean - mean) / std)[None] @ saved[weight]
+            saved[weight] = (new_std / std)[:, None] * saved[weight]
 
 
 class ObservationStatistics:

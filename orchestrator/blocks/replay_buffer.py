@@ -39,7 +39,7 @@ class ReplayBatch:
     rewards: Tensor
     """Their discounted sum on the way to `after`."""
     continues: Tensor
-    """1 where the agent came to `after` without being terminated, so that its value there counts."""
+    """1 where its value in `after` counts: the agent was not terminated, or has just joined."""
     discounts: Tensor | float
     """That of the value in `after`: gamma to the number of steps, as a number or `[batch, 1]`."""
 
@@ -119,7 +119,10 @@ class ReplayBuffer:
 
         acts, ended = {name: seen.acts for name, seen in transition.before.groups.items()}, transition.ended
         acted, own_ended = of_team(acts), of_team(ended)
-        continues = acted & ~of_team(transition.terminated)
+        arrived = of_team({name: transition.after.groups[name].acts for name in self._own})
+        continues = np.where(
+            acted, ~of_team(transition.terminated), arrived & ~transition.episode_over[:, None]
+        )
         fields: dict[Hashable, Array] = {"rewards": rewards, "continues": continues, "ended": own_ended}
         handed_on = {}
         for name, codec in self._codecs.items():

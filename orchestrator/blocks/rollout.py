@@ -15,7 +15,7 @@ from orchestrator.contracts.spec import Array
 
 _WORLD = ""  # stands for a group in the keys of the global state
 _MOMENTS = ("before", "after")
-_OUTCOMES = ("acted", "rewards", "terminated", "ended")
+_OUTCOMES = ("acted", "rewards", "terminated", "ended", "joins")
 # The storage itself, and the copies that normalising it and drawing minibatches make.
 _COPIES = 3
 
@@ -27,7 +27,8 @@ class RolloutBatch:
     before: ViewBatch
     after: ViewBatch
     fields: dict[tuple[str, str], Tensor]
-    """`[row, agent, ...]` by group and name: `acted`, `rewards`, `terminated`, `ended` and what was held."""
+    """`[row, agent, ...]` by group and name: what was held, `acted`, `rewards`, `terminated`, `ended`, and
+    `joins` for an agent that did not act, and does in the same episode's next step."""
 
 
 class Rollout:
@@ -110,9 +111,14 @@ class Rollout:
             row[name, "acted"], row[name, "masks"] = seen.acts, seen.masks
             row[name, "rewards"], row[name, "terminated"] = transition.rewards[name] * seen.acts, terminated
             row[name, "ended"] = terminated | transition.truncated[name]
+            row[name, "joins"] = (
+                transition.after.groups[name].acts & ~seen.acts & ~transition.episode_over[:, None]
+            )
             row |= {(name, field): array for field, array in decision.items()}
         for name, codec in self._codecs.items():
-            row[name, "executed"] = codec.encode(transition.actions[name])
+            row[name, "executed"] = (
+                codec.encode(transition.actions[name]) * transition.before.groups[name].acts[..., None]
+            )
         for key, array in self._arrays.items():
             array[self._filled] = row[key]
         self._filled += 1
@@ -136,6 +142,7 @@ class Rollout:
         for name in (group.name for group in self._context.groups):
             before[name].masks = fields.pop((name, "masks"), None)
             before[name].sequences, before[name].ended = self._context.worlds, fields[name, "ended"]
+            after[name].acts = torch.maximum(after[name].acts, fields[name, "joins"])
             after[name].last_actions = fields.pop((name, "executed"), None)
         return RolloutBatch(before, after, fields)
 
@@ -166,7 +173,7 @@ class Rollout:
     def load_state_dict(self, state: Tree) -> None:
         self._filled = state["filled"]
         for key, array in self._arrays.items():
-            array[: self._filled] = state["steps"]["/".join(key)]
+            array[: self._filled] = state["steps"].get("/".join(key), 0)  # format 1 has no `joins`
         self._open = {
             name: {field: np.array(array) for field, array in decision.items()}
             for name, decision in state["open"].items()

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from orchestrator.blocks.networks import Stacked
+from orchestrator.blocks.normaliser import Normalised
 
 Source = tuple[int, int]
 """A parent's number, and that of one of its sets or agents."""
@@ -47,6 +48,9 @@ def mix_weights(
     shape does not fit, it raises RuntimeError before it changes anything.
     """
     saved = [{name: torch.as_tensor(array) for name, array in own.items()} for own in parents]
+    for path, module in network.named_modules():
+        for own in saved[1:] if isinstance(module, Normalised) else ():
+            module.restate(own, saved[0], f"{path}." if path else "")
     tensors, wanted = dict(saved[0]), network.state_dict()
     for name, sets in stacked_sets(network).items():
         pieces = [own[name].split(len(wanted[name]) // sets) for own in saved]

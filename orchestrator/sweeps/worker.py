@@ -14,6 +14,7 @@ from orchestrator.base.errors import RunFailed, RunInterrupted, UserError
 from orchestrator.base.signals import StopRequest, stop_on_signals
 from orchestrator.base.text import redact
 from orchestrator.config.composition import Composed
+from orchestrator.config.migration import upgraded_config
 from orchestrator.config.schema import RunConfig
 from orchestrator.store.run_dir import RunDir
 from orchestrator.store.states import is_complete
@@ -34,7 +35,9 @@ def start_or_continue(task: Task, stop: StopRequest) -> None:
     started, run = time.monotonic(), RunDir(Path(task.dir))
     if not is_complete(run, task.config):
         own_copies = {"plugins": run.config()["plugins"]} if run.exists() else {}
-        config = RunConfig.from_dict(task.config | own_copies)
+        config = RunConfig.from_dict(
+            upgraded_config(task.config) | own_copies
+        )  # it may have waited in a queue
         with _watching_for_prune(run, stop):
             if run.exists():
                 continue_run(RunDir.open(run.path), config, stop, started)

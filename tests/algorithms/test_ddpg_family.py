@@ -296,4 +296,6 @@ def test_options_that_cannot_take_effect_say_so(capsys):
     with pytest.raises(orchestrator.UserError, match="needs an entity layout"):
         orchestrator.run(["env=simple_speaker_listener", "algo.sort_entities=true"])
     with pytest.raises(orchestrator.UserError, match="a network of its own"):
-        orchestrator.run(["algo=att_maddpg", "algo.attention=false"])
+        orchestrator.run(["algo=att_maddpg", "algo.sort_entities=true"])
+    orchestrator.run(["algo.attention=true", "train.steps=1", "eval.episodes=0"])
+    assert "Entities are not sorted" in capsys.readouterr().err

@@ -149,7 +149,35 @@ def test_with_attention_it_plays_and_trains_on_at_another_size(algo, capsys):
         [*small, "env.num_good=6", "env.num_food=5", f"init.mix.agent=[{first},{second}]"]
     )
     assert "eval/agent_return/agent_5" in larger.metrics and any("_loss" in name for name in larger.metrics)
-    assert ("starts afresh" in capsys.readouterr().err) == (algo == "qmix")
+    warnings = capsys.readouterr().err
+    assert ("starts afresh" in warnings, "first run's alone" in warnings) == (
+        algo == "qmix",
+        "bicnet" in algo,
+    )
+
+
+@pytest.mark.parametrize("algo", ["maddpg", "mappo", "qmix", "masac"])
+def test_mixed_agents_act_as_in_their_parents_whose_statistics_differ(algo):
+    def policy(overrides, turns=12):
+        interaction = trained(
+            algo, "env=food_collect env.max_cycles=4 algo.attention=true", overrides, turns=turns
+        )
+        return interaction.learners["agent"].policy, interaction.env.reset(0)
+
+    (one, _), (other, _), (child, view) = (
+        policy(""),
+        policy("env.map_size=1.2", 20),
+        policy("env.num_good=6", 0),
+    )
+    means = [own.actors.of["agent"].encoder.normalisers[1].mean for own in (one, other)]
+    assert not torch.allclose(*means, atol=1e-2)
+    child.inherit([one.state_dict(), other.state_dict()])
+    mixed = child.actors(child.observe(view))["agent"]
+    for parent, agents in ((one, slice(0, 3)), (other, slice(3, 6))):
+        child.inherit([parent.state_dict()])
+        torch.testing.assert_close(
+            mixed[:, agents], child.actors(child.observe(view))["agent"][:, agents], atol=1e-4, rtol=1e-3
+        )
 
 
 @pytest.mark.parametrize("algo", FAMILIES)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from learner_helpers import NO_UPDATES, after_turns, score
+from learner_helpers import NO_UPDATES, QUICK, QUICK_PPO, after_turns, score
 
 pytestmark = pytest.mark.slow
 
@@ -85,3 +85,25 @@ def test_n_step_returns_add_up_the_discounted_rewards_to_the_episodes_end(algo):
         learner.td_targets(batch).flatten().tolist(),
     )
     assert set(zip(clocks, targets, strict=True)) == {(0, 1.875), (1, 1.75), (2, 1.5), (3, 1)}
+
+
+@pytest.mark.parametrize("algo", ["vdn", "iql", "maddpg", "ddpg", "bicnet", "ippo", "mappo"])
+def test_a_teams_value_outlasts_a_step_in_which_its_last_agent_leaves_and_another_joins(algo):
+    """What is still to come of the mean return is 2, 1.5, 1 and 0.5."""
+    settings = f"algo={algo} env=handover algo.reward=team algo.gamma=1 algo.lr_final=0"
+    if "ppo" in algo:
+        settings += " algo.gae_lambda=0.5 algo.normalise_values=false"
+        learner = after_turns(203, QUICK_PPO, settings, horizon=204 * 32)
+        learner.add_targets(batch := learner.rollout.take())
+        clocks, acted, targets = (
+            batch.before["agent"].values,
+            batch.fields["agent", "acted"],
+            batch.fields["agent", "targets"],
+        )
+    else:
+        learner = after_turns(200, QUICK, settings, "algo.tau=0.3", horizon=200 * 32)
+        batch = learner.sample()
+        clocks, acted, targets = batch.before["agent"].values, batch.acted, learner.td_targets(batch)
+    expected = 2 - clocks.argmax(2)[acted > 0] / 2
+    assert targets.expand_as(acted)[acted > 0].tolist() == pytest.approx(expected.tolist(), abs=0.15)
+    assert expected.max() == 2

@@ -20,8 +20,8 @@ from orchestrator.store.trees import copy_tree
 LEARNERS = [
     *("maddpg", "maddpg-each", "maddpg-network", "maddpg-images", "maddpg-wrapped", "matd3", "ddpg"),
     *("mean_field", "att_maddpg", "att_maddpg-each", "masac", "masac-each", "isac"),
-    *("mappo", "mappo-each", "mappo-attention", "mappo-recurrent", "mappo-network", "ippo-images"),
-    *("iql", "vdn", "qmix", "qmix-recurrent", "bicnet", "bicnet-recurrent"),
+    *("mappo", "mappo-each", "mappo-attention", "mappo-recurrent", "mappo-network", "mappo-raw"),
+    *("ippo-images", "iql", "vdn", "qmix", "qmix-recurrent", "bicnet", "bicnet-recurrent"),
 ]
 each_run = pytest.mark.parametrize("name", [*LEARNERS, "frozen"])
 each_learner = pytest.mark.parametrize("name", LEARNERS)

@@ -7,10 +7,13 @@ import pytest
 
 import orchestrator
 from helpers import rows
+from orchestrator.base.signals import StopRequest
 from orchestrator.cli import main
 from orchestrator.report.grouping import assign
 from orchestrator.report.runs import find_runs
 from orchestrator.store.run_dir import RunDir
+from orchestrator.sweeps.launcher import Task
+from orchestrator.sweeps.worker import start_or_continue
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -46,3 +49,12 @@ def test_a_curriculum_mixes_its_stored_parents_and_comes_to_its_end(stored):
     assert manifest()["concluded"] and manifest()["rankings"]["stage0"] == before["rankings"]["stage0"]
     assert [row["status"] for row in orchestrator.load_runs("curriculum")] == ["finished"] * 5
     assert main(["report", "curriculum"]) == main(["compete", "curriculum", "random", "--episodes", "2"]) == 0
+
+
+@pytest.mark.parametrize("started", [False, True])
+def test_a_job_that_was_queued_with_its_old_config_keeps_its_behaviour(started, stored):
+    job = json.loads((stored("grid") / "sweep.json").read_text())["jobs"][0]
+    job["config"]["train"]["steps"] = 60
+    folder = Path("grid", job["name"] if started else "new").absolute()
+    start_or_continue(Task(str(folder), job["config"], job["overrides"], "grid"), StopRequest())
+    assert rows(folder)[-1]["step"] == 60 and RunDir.open(folder).config()["algo"]["agent_id"] is False

@@ -87,6 +87,36 @@ class Leavers(Environment):
         return Step(self.view(), rewards, ended, never, np.full(self.worlds, self.clock == 0))
 
 
+class Handover(Environment):
+    """Two agents see the clock. One plays the first two steps and the other the last two, for 1 each."""
+
+    def __init__(self, options, context):
+        self.worlds = context.worlds
+        self.spec = EnvSpec([Group("agent", ["early", "late"], 4, ActionSpace([2]))])
+
+    def both(self, early, late):
+        return np.tile([early, late], (self.worlds, 1))
+
+    def view(self):
+        here = self.both(self.clock < 2, self.clock >= 2)
+        values = np.tile(np.eye(4, dtype=np.float32)[self.clock], (self.worlds, 2, 1))
+        return View({"agent": Observation(values, here, here)})
+
+    def reset(self, seed):
+        self.clock = 0
+        return self.view()
+
+    def step(self, actions):
+        rewards = self.both(self.clock < 2, self.clock >= 2).astype(np.float32)
+        ended, self.clock = self.both(self.clock == 1, self.clock == 3), (self.clock + 1) % 4
+        over = np.full(self.worlds, self.clock == 0)
+        return Step(self.view(), {"agent": rewards}, {"agent": ended}, {"agent": ended & False}, over)
+
+
 @hookimpl
 def orchestrator_plugins():
-    return [EnvPlugin("two_step", TwoStep), EnvPlugin("leavers", Leavers, LeaversOptions)]
+    return [
+        EnvPlugin("two_step", TwoStep),
+        EnvPlugin("leavers", Leavers, LeaversOptions),
+        EnvPlugin("handover", Handover),
+    ]

@@ -8,10 +8,12 @@ actor  : minimise -Q(o, pi(o)) + logit_penalty mean(outputs^2) - entropy H(pi(o)
 If recurrent, o is all that each agent has observed in its episode so far.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
-from orchestrator import LearnerContext
+from orchestrator import LearnerContext, Parent
 from orchestrator.blocks import Optimiser, ReplayBatch, Target, joined, masked_mean, team_alone
 from orchestrator_plugins.algorithms.bicnet.networks import Heads, TeamCritic, TeamPolicy
 from orchestrator_plugins.algorithms.bicnet.plugin import BicnetOptions
@@ -43,6 +45,13 @@ class Bicnet(DpgLearner):
             "actor": Target(self._acting, self.optimisers["actor"]),
             "critic": Target(self.critic, self.optimisers["critic"]),
         }
+
+    def inherit(self, parents: Sequence[Parent]) -> None:
+        if len(parents) > 1:
+            self.context.warn(
+                "The team LSTMs share every weight, so a mixed team takes its first run's alone."
+            )
+        super().inherit(parents)
 
     @property
     def target_actors(self) -> nn.Module:
@@ -94,7 +103,7 @@ class Bicnet(DpgLearner):
         if options.predict_observation:
             predicted = self.networks["predictor"](informed)
             errors = joined((own - batch.after[name].values).abs().mean(2) for name, own in predicted.items())
-            metrics["observation_loss"] = _mean(errors, batch.continues)
+            metrics["observation_loss"] = _mean(errors, batch.continues * acted)
             loss = loss + options.predict_observation * metrics["observation_loss"]
         self.optimisers["actor"].step(loss)
         return metrics

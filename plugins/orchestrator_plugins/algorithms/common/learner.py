@@ -56,6 +56,8 @@ class NetworkLearner(Learner):
         self.options, self.context = options, context
         self.team_size = sum(group.size for group in context.groups)
         self.targets, self.inherited = {}, False
+        if options.attention and options.sort_entities and not options.legacy_inputs:
+            context.warn("Entities are not sorted, as attention reads them in no order.")
 
     @abstractmethod
     def build_optimisers(self) -> None:

@@ -78,6 +78,8 @@ class OffPolicyLearner(NetworkLearner):
     def bootstrapped(self, batch: ReplayBatch, next_values: Tensor) -> Tensor:
         """TD targets from the values in `batch.after`: `[row, agent]`, or `[row, 1]` for the whole team's."""
         rewards, continues = batch.rewards, batch.continues
+        if self.options.legacy_team_reward:  # a newcomer did not keep the team's return going
+            continues = continues * batch.acted
         if next_values.shape[1] == 1:
             rewards, continues = rewards[:, :1], continues.amax(1, keepdim=True)
         elif self.returns_outlive_agents:

@@ -55,8 +55,8 @@ class AttentionOptions(DdpgOptions):
     attention: bool = inherited(DdpgOptions, "attention", True)
 
     def __post_init__(self) -> None:
-        if self.network or not self.attention:
-            chosen = "network" if self.network else "attention=false"
+        if self.network or self.sort_entities or not self.attention:
+            chosen = "network" if self.network else "sort_entities" if self.attention else "attention=false"
             raise ValueError(f"att_maddpg has a network of its own. Use maddpg with algo.{chosen}.")
         super().__post_init__()
 

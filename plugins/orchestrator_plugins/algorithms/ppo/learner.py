@@ -139,13 +139,13 @@ class Ppo(NetworkLearner):
         values, next_values = map(
             joined, zip(*(self._values(name, batch) for name in self.critics), strict=True)
         )
-        acted, earned, terminated, ended = (
+        acted, earned, terminated, ended, joins = (
             joined(fields.pop((name, key)) if key != "acted" else fields[name, key] for name in self.critics)
-            for key in ("acted", "rewards", "terminated", "ended")
+            for key in ("acted", "rewards", "terminated", "ended", "joins")
         )
         rewards, counted = self.rewards(earned, acted), acted
         if self.returns_outlive_agents:
-            survives, goes_on = acted * (1 - terminated), acted * (1 - ended)
+            survives, goes_on = acted * (1 - terminated) + joins, acted * (1 - ended) + joins
             values, next_values = with_team_mean(values, acted), with_team_mean(next_values, survives)
             counted, terminated, ended = (own.amax(1, keepdim=True) for own in (acted, survives, goes_on))
             terminated, ended = 1 - terminated, 1 - ended
@@ -179,7 +179,7 @@ class Ppo(NetworkLearner):
             # Mostly the value after a step is the value before the next, and needs no second look.
             linked, next_values = acted.roll(-worlds, 0) * goes_on, values.roll(-worlds, 0)
             linked[-worlds:] = 0
-            if len(rows := (acted > linked).any(1).nonzero().flatten()):
+            if len(rows := (acted + batch.fields[name, "joins"] > linked).any(1).nonzero().flatten()):
                 next_values[rows] = critic(batch.after.rows(rows))[0]
         else:
             next_values, _ = critic(batch.after, states)

@@ -81,8 +81,7 @@ class QLearner(OffPolicyLearner):
         target, after = self.targets["q"].network, batch.after
         next_q = _value_of(self._greedy(self.policy.actors(after), after), target["agents"](after))
         if self.networks:
-            newcomers = joined(own.acts for own in after.values()) * (1 - batch.acted)
-            next_q = target["mixer"](next_q * torch.maximum(batch.continues, newcomers), after)
+            next_q = target["mixer"](next_q * batch.continues, after)
         return self.bootstrapped(batch, next_q)
 
     def _greedy(self, values: Mapping[str, Tensor], seen: Seen) -> dict[str, Tensor]:

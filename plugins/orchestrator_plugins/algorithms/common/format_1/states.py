@@ -28,6 +28,8 @@ def upgraded_networks(learner: Any, stored: Tree) -> Tree:
     if family == "qlearning":
         return {"mixer": stored["mixer"]}
     critic = renamed(stored["critic" if family == "bicnet" else "critics"], critic_renames(learner.options))
+    if family == "ppo" and not learner.options.normalise_observations:  # it was stored, yet not used
+        critic = {name: own for name, own in critic.items() if ".state.normalisers." not in name}
     return {"critic": critic, **({"temperature": stored["temperatures"]} if family == "sac" else {})}
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from PIL import Image
 
 from helpers import runs_in_process
 from orchestrator.discovery.registry import registry
+from toys import blank_curves
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -47,12 +47,10 @@ def only_installed_plugins(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def blank_curves(request, monkeypatch):
-    """Drawing curve.png takes longer than a tiny run, so a run in the test's own process gets a dot."""
+def dots_for_curves(request, monkeypatch):
     if not request.node.get_closest_marker("draws_curves"):
-        monkeypatch.setattr(
-            "orchestrator.training.lifecycle.save_curve", lambda path, *_: Image.new("L", (1, 1)).save(path)
-        )
+        monkeypatch.setattr("orchestrator.training.lifecycle.save_curve", blank_curves.save_dot)
+        monkeypatch.setenv(blank_curves.VARIABLE, str(os.getpid()))
 
 
 @pytest.fixture

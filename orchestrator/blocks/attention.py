@@ -8,7 +8,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from orchestrator.blocks.batches import ObservationBatch
+from orchestrator.blocks.batches import REPEATS, ObservationBatch
 from orchestrator.blocks.networks import StackedMLP
 from orchestrator.blocks.normaliser import RunningNormaliser
 from orchestrator.blocks.surroundings import Listed, feature_count, surroundings
@@ -146,7 +146,10 @@ class EntityEncoder(nn.Module):
     def _surroundings(self, observations: Tensor | ObservationBatch) -> list[Listed]:
         if isinstance(observations, ObservationBatch):
             if self._reach not in observations.derived:
-                observations.derived[self._reach] = self._surroundings(observations.values)
+                values, times = observations.derived.get(REPEATS, (observations.values, 1))
+                observations.derived[self._reach] = [
+                    own.repeated(times) for own in self._surroundings(values)
+                ]
             return observations.derived[self._reach]
         by_value = observations.transpose(0, 1).flatten(0, 1).T.contiguous()
         pieces = by_value.index_select(0, self.columns).split_with_sizes(self._sizes)

@@ -15,6 +15,9 @@ from torch import Tensor
 from orchestrator.contracts.environment import Observation, View
 from orchestrator.contracts.spec import Array
 
+REPEATS = "repeats"
+"""In `derived`, of a batch that is `repeated`: the values that it repeats, and how often."""
+
 
 def without_absent(seen: Observation) -> Array:
     """The values, with zeros for absent agents: what they observe may be anything."""
@@ -52,13 +55,22 @@ class ObservationBatch:
             None if seen.masks is None else torch.as_tensor(seen.masks, device=device),
         )
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "ObservationBatch":
-        """With every tensor changed alike along its rows or its agents."""
+    def rows(self, picked: Tensor) -> "ObservationBatch":
+        return self._map(lambda tensor: tensor.index_select(0, picked))
+
+    def repeated(self, times: int) -> "ObservationBatch":
+        """With all its agents so many times in a row, for as many networks that each read them all."""
+        if (key := (REPEATS, times)) not in self.derived:
+            self.derived[key] = copies = self._map(lambda tensor: torch.cat([tensor] * times, dim=1))
+            copies.follows = self.follows and (self.follows[0].repeated(times), self.follows[1])
+            copies.derived[REPEATS] = self.values, times
+        return self.derived[key]
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "ObservationBatch":
         given = self.masks, self.last_actions, self.ended
         masks, last_actions, ended = (None if tensor is None else change(tensor) for tensor in given)
-        follows = self.follows and (self.follows[0].map(change), self.follows[1])
         changed = ObservationBatch(
-            change(self.values), change(self.acts), masks, last_actions, self.sequences, ended, follows
+            change(self.values), change(self.acts), masks, last_actions, self.sequences, ended
         )
         changed.derived = {key: change(own) for key, own in self.derived.items() if isinstance(own, Tensor)}
         return changed
@@ -77,11 +89,8 @@ class ViewBatch(dict[str, ObservationBatch]):
         return cls(groups, None if view.state is None else torch.as_tensor(view.state, device=device))
 
     def rows(self, picked: Tensor) -> "ViewBatch":
-        def pick(tensor: Tensor) -> Tensor:
-            return tensor.index_select(0, picked)
-
-        groups = {name: seen.map(pick) for name, seen in self.items()}
-        return ViewBatch(groups, None if self.state is None else pick(self.state))
+        groups = {name: seen.rows(picked) for name, seen in self.items()}
+        return ViewBatch(groups, None if self.state is None else self.state.index_select(0, picked))
 
 
 def masked_mean(values: Tensor, weights: Tensor) -> Tensor:

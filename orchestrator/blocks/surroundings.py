@@ -27,6 +27,13 @@ class Listed:
     picked: Tensor | None = None
     """`[entity, observer]`: their numbers within the kind, if they are not all of it."""
 
+    def repeated(self, times: int) -> "Listed":
+        """With all its observers so many times in a row."""
+        if times == 1:
+            return self
+        visible, picked = (None if own is None else own.tile(times) for own in (self.visible, self.picked))
+        return Listed(self.features.tile(times), visible, picked)
+
 
 def feature_count(kind: Entities, kinds: Sequence[Entities], spacing: bool) -> int:
     if not kind.relative:

@@ -51,10 +51,12 @@ def score(*overrides):
 @pytest.mark.parametrize(
     "variant", ["algo=bicnet", "algo=bicnet_recurrent", "algo=bicnet algo.discrete=softmax algo.entropy=0.05"]
 )
+@pytest.mark.slow
 def test_an_agent_acts_on_what_only_another_sees(variant):
     assert score("env=whisper", "train.steps=5000", *variant.split()) > 0.97  # 0.75 without the other
 
 
+@pytest.mark.slow
 def test_only_the_recurrent_one_remembers_a_cue_through_episodes_of_unequal_length():
     task = ["env=whisper", "env.shortest=2", "env.longest=4", "train.steps=12000", "algo.batch_size=128"]
     task += ["algo.gamma=0.5", "algo.lr=5e-3"]
@@ -63,11 +65,13 @@ def test_only_the_recurrent_one_remembers_a_cue_through_episodes_of_unequal_leng
 
 
 @both
+@pytest.mark.slow
 def test_unequal_agents_learn_hybrid_actions_under_masks(algo):
     assert score(algo, *HYBRID, "train.steps=14000", "algo.lr=5e-3", "algo.entropy=0.02") > 0.97
 
 
 @both
+@pytest.mark.slow
 def test_the_critic_reaches_the_sum_of_the_geometric_series_under_truncation(algo):
     counter = ["env=counter", "env.blind=true", "env.staggered=true", "train.worlds=4", "algo.gamma=0.5"]
     learner = learner_after(250, algo, *QUICK, *counter, "algo.warmup=40", "algo.update_every=4")
@@ -166,6 +170,7 @@ def test_replay_recalls_what_the_policy_had_in_mind_through_deaths_and_births(mo
 
 
 @both
+@pytest.mark.slow
 def test_the_prediction_losses_fall_and_are_logged_only_when_asked_for(algo):
     interaction = interaction_after(10, algo, "env=counter", *QUICK, *PREDICTIONS, "algo.gamma=0.5")
     first = interaction.drain_metrics()

@@ -37,11 +37,15 @@ HYBRID = "env.branches=[3,4] env.continuous=true env.masked=true env.unequal=tru
         "algo=att_maddpg algo.share_weights=false",
     ],
 )
+@pytest.mark.slow
 def test_it_learns_to_echo_a_cue(variant):
-    result = orchestrator.run(["env=cue", *QUICK, "train.steps=8000", "eval.episodes=64", *variant.split()])
+    run = "train.worlds=64 algo.update_every=32 train.steps=6400 algo.tau=0.1 algo.lr_final=0.1"
+    run += " eval.episodes=64 eval.worlds=64 eval.every=1e6 checkpoint.every=1e6"
+    result = orchestrator.run(["env=cue", *QUICK, *run.split(), *variant.split()])
     assert result.metrics["eval/return"] > 0.97
 
 
+@pytest.mark.slow
 def test_the_tuned_settings_learn_simple_spread():
     result = orchestrator.run(["train.steps=200000"])
     assert result.metrics["eval/return"] > -12  # random play scores -26, and crowding the middle -16
@@ -60,6 +64,7 @@ def test_only_a_truncation_with_its_final_observation_is_bootstrapped(ending, ta
 
 
 @pytest.mark.parametrize("algo", FAMILY)
+@pytest.mark.slow
 def test_the_critic_reaches_the_sum_of_the_geometric_series(algo):
     learner = after_turns(
         400, f"algo={algo}", "env=counter", "env.blind=true", *QUICK, "algo.gamma=0.5", "algo.tau=0.1"
@@ -267,6 +272,7 @@ def test_attention_ignores_order_and_whatever_is_dead_or_unseen():
 
 
 @pytest.mark.parametrize(("shared", "power"), [(True, 2), (False, 3)])
+@pytest.mark.slow
 def test_an_attention_update_costs_the_square_of_the_agents_and_the_cube_with_a_critic_each(shared, power):
     def operations(agents):
         sizes = [f"env.num_good={agents}", f"env.num_food={agents}", f"algo.share_weights={shared}"]

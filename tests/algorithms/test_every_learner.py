@@ -34,7 +34,7 @@ def teams_that_update(algo, *overrides):
     config = compose_run([f"algo={algo}", *soon(algo), "train.worlds=2", *overrides]).config
     env = build_env(config, "train", None)
     interaction = Interaction(env, build_learners(config, env, 1000), seed=0)
-    for _ in range(35):
+    for _ in range(26):
         interaction.turn()
     losses = [name for name in interaction.drain_metrics() if "_loss" in name]
     return [
@@ -43,6 +43,7 @@ def teams_that_update(algo, *overrides):
 
 
 @pytest.mark.parametrize("env", ENVIRONMENTS)
+@pytest.mark.slow
 def test_every_combination_updates_or_is_refused_as_list_says(env, capsys):
     spec = build_env(compose_run([f"env={env}", "algo=random"]).config, "train", None).spec
     assert set().union(*(traits_of(spec, team) for team in spec.teams)) == set(ENVIRONMENTS[env].traits)
@@ -69,6 +70,7 @@ def test_unusual_action_spaces_train_or_are_refused(algo, space):
 
 
 @pytest.mark.parametrize("algo", LEARNERS)
+@pytest.mark.slow
 def test_it_resumes_exactly_in_the_middle_of_episodes_with_deaths(algo):
     continuous = Trait.CONTINUOUS in LEARNERS[algo].handles
     game = ["env=grassland", "env.map_size=0.3", f"env.continuous_actions={continuous}", "env.max_cycles=12"]

@@ -141,6 +141,7 @@ def test_actors_and_critics_have_their_own_sizes_and_learning_rates(algo):
 
 
 @pytest.mark.parametrize("algo", LEARNERS)
+@pytest.mark.slow
 def test_with_attention_it_plays_and_trains_on_at_another_size(algo, capsys):
     small = f"env=food_collect env.max_cycles=4 algo={algo} algo.attention=true tuned=false {soon(algo)}"
     small = f"{small} train.worlds=2 train.steps=24 eval.episodes=1 eval.every=100".split()
@@ -181,6 +182,7 @@ def test_mixed_agents_act_as_in_their_parents_whose_statistics_differ(algo):
 
 
 @pytest.mark.parametrize("algo", FAMILIES)
+@pytest.mark.slow
 def test_the_policys_step_is_a_pure_function_that_torch_can_export(algo):
     interaction = trained(algo, GAME, EVERYTHING, "algo.sort_entities=true")
     policy, view = interaction.learners["agent"].policy, interaction.env.reset(0)

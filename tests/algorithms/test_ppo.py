@@ -54,6 +54,7 @@ def learner_after(turns, overrides):
         "env=quiz env.synchronous=false",
     ],
 )
+@pytest.mark.slow
 def test_it_learns_to_echo_a_cue(task):
     assert train(f"{task} train.steps=10000").metrics["eval/return"] > 0.97
 
@@ -61,6 +62,7 @@ def test_it_learns_to_echo_a_cue(task):
 @pytest.mark.parametrize(
     "variant", ["algo=ippo", "algo=mappo env.state=true algo.share_weights=false", "env.synchronous=false"]
 )
+@pytest.mark.slow
 def test_with_a_memory_it_recalls_a_cue(variant):
     result = train(f"env=quiz env.decisions=3 {MEMORY} algo.rollout_steps=16 train.steps=20000 {variant}")
     assert result.metrics["eval/return"] > 0.97
@@ -71,10 +73,12 @@ def test_with_a_memory_it_recalls_a_cue(variant):
         assert [policy.act({"agent_0": each}) for each in seen][-1] == {"agent_0": cue}
 
 
+@pytest.mark.slow
 def test_without_a_memory_it_can_only_guess():
     assert train("env=quiz env.decisions=3 train.steps=20000").metrics["eval/return"] < 0.65
 
 
+@pytest.mark.slow
 def test_it_learns_beside_maddpg_and_beside_a_frozen_team_with_a_memory():
     game = "env=cue env.two_teams=true algo=mappo train.steps=5000"
     rival = (
@@ -114,6 +118,7 @@ def test_the_critic_reaches_the_sum_of_the_geometric_series(variant):
 
 @pytest.mark.parametrize("gae_lambda", [0, 0.5, 1])
 @pytest.mark.parametrize("algo", ["ippo", "mappo"])
+@pytest.mark.slow
 def test_an_agent_that_leaves_is_credited_with_its_teams_later_reward(algo, gae_lambda):
     settings = f"algo={algo} algo.reward=team algo.gamma=1 algo.gae_lambda={gae_lambda} algo.rollout_steps=4"
     settings += " algo.lr=5e-3"

@@ -54,6 +54,7 @@ def test_it_learns_to_echo_a_cue_in_masked_branches(variant):
     ("algo", "payoff", "risky_values"),
     [("vdn", 7, [[-1.5, 2.5], [2.5, 6.5]]), ("qmix", 8, PAYOFFS[RISKY])],
 )
+@pytest.mark.slow
 def test_qmix_solves_the_two_step_game_and_vdn_cannot_represent_it(algo, payoff, risky_values):
     """A sum's least-squares fit to the matrix is a row's mean plus a column's, minus the overall mean."""
     settings = "env=two_step algo.epsilon_final=1 algo.lr=0.02 algo.lr_final=0 algo.batch_size=128"
@@ -112,6 +113,7 @@ def test_the_online_network_picks_an_allowed_action_and_the_target_values_it(mas
 
 
 @pytest.mark.parametrize("variant", ["iql", "qmix", "vdn algo.recurrent=true"])
+@pytest.mark.slow
 def test_values_reach_the_sum_of_the_geometric_series(variant):
     task = f"algo={variant} env=counter env.blind=true algo.gamma=0.5 algo.epsilon_final=1"
     learner = after_turns(120, task, QUICK, "algo.lr=0.05 algo.tau=0.5")
@@ -130,6 +132,7 @@ def test_values_reach_the_sum_of_the_geometric_series(variant):
         ("vdn algo.recurrent=true", TEAM_RETURNS),
     ],
 )
+@pytest.mark.slow
 def test_a_teams_value_outlives_an_agent_that_leaves(variant, returns):
     settings = (
         "env=leavers env.junk=50 algo.gamma=1 algo.lr=0.02 algo.lr_final=0 algo.tau=0.15 algo.epsilon_final=1"
@@ -148,6 +151,7 @@ def test_what_an_absent_agent_sees_and_earns_changes_no_weight(variant):
 
 
 @pytest.mark.parametrize(("recurrent", "low", "high"), [(True, 1, 1), (False, 0.3, 0.7)])
+@pytest.mark.slow
 def test_only_a_memory_carries_a_cue_to_a_later_step(recurrent, low, high):
     assert low <= score(150, f"algo=qmix env=quiz env.decisions=3 algo.recurrent={recurrent}") <= high
 

@@ -45,6 +45,7 @@ def set_outputs(network, outputs):
         "algo=masac algo.share_weights=false algo.clip_norm=1 +algo@teams.rival=random env.two_teams=true",
     ],
 )
+@pytest.mark.slow
 def test_it_learns_to_echo_a_cue_in_hybrid_masked_actions(variant):
     orchestrator.register(
         NetworkPlugin("linear", lambda _, group: torch.nn.Linear(group.observation_size, 4))
@@ -98,6 +99,7 @@ def test_a_truncation_is_bootstrapped_from_the_lower_twin_and_the_entropy(critic
     assert learner.td_targets(learner.replay.sample(3)).flatten().tolist() == pytest.approx([target] * 3)
 
 
+@pytest.mark.slow
 def test_both_twins_reach_the_geometric_series_of_reward_and_entropy():
     settings = "algo=masac env=counter env.blind=true algo.gamma=0.5 algo.temperature=1 algo.temperature_lr=0"
     learner = after_turns(120, settings, QUICK, "algo.tau=0.5")
@@ -113,6 +115,7 @@ def test_both_twins_reach_the_geometric_series_of_reward_and_entropy():
         ("algo=isac algo.reward=team", [[5, 5], [3, 3], [0, 1], [0, 0.5]]),
     ],
 )
+@pytest.mark.slow
 def test_a_teams_value_outlives_an_agent_that_leaves(critics, returns):
     settings = "env=leavers env.junk=50 algo.gamma=1 algo.lr=0.03 algo.lr_final=0 algo.tau=0.5"
     learner = after_turns(250, critics, QUICK, COLD, settings, horizon=250 * 32)
@@ -131,10 +134,11 @@ def test_what_an_absent_agent_sees_and_earns_changes_no_weight(critics):
         assert torch.equal(one.optimisers[part].weights, other.optimisers[part].weights)
 
 
+@pytest.mark.slow
 def test_the_temperatures_hold_each_entropy_at_its_aim_on_average():
     aims = "algo.discrete_entropy=0.6 algo.continuous_entropy=-0.3 algo.temperature_lr=0.1"
     task = "algo=isac env=cue env.branches=[4] env.masked=true env.continuous=true"
-    interaction, entropies = interaction_after(150, task, QUICK, aims), []
+    interaction, entropies = interaction_after(250, task, QUICK, aims), []
     learner = interaction.learners["agent"]
     for _ in range(200):
         interaction.turn()

@@ -110,6 +110,7 @@ def test_a_replay_that_had_wrapped_keeps_every_transition(stored):
 
 
 @pytest.mark.parametrize("name", ["att_maddpg", "mappo-recurrent", "qmix-recurrent", "bicnet-recurrent"])
+@pytest.mark.slow
 def test_once_resumed_it_resumes_exactly(name, stored):
     for copy, stops in (("a", [72, 96]), ("b", [72])):
         stored(name, copy)
@@ -122,6 +123,7 @@ def test_once_resumed_it_resumes_exactly(name, stored):
 
 
 @each_learner
+@pytest.mark.slow
 def test_its_config_sets_every_option_and_a_run_from_it_starts_with_its_score(name, stored, capsys):
     config = RunDir.open(run := stored(name)).config()
     options = amend_for_resume(config, []).algo.options
@@ -149,6 +151,7 @@ def test_a_new_run_that_starts_from_it_reads_the_same_inputs(name, overrides, st
 
 
 @each_run
+@pytest.mark.slow
 def test_it_plays_frozen_and_competes(name, stored, capsys):
     run = stored(name)
     frozen = ["algo=frozen", f"algo.run={run}", "train.steps=2"]

@@ -18,6 +18,7 @@ from orchestrator.sweeps.worker import start_or_continue
 pytestmark = pytest.mark.usefixtures("in_process")
 
 
+@pytest.mark.slow
 def test_a_grid_takes_more_seeds_which_join_its_groups(stored):
     assert main(["resume", str(stored("grid")), "seed=0,1"]) == 0
     runs = find_runs(["grid"])
@@ -27,6 +28,7 @@ def test_a_grid_takes_more_seeds_which_join_its_groups(stored):
     assert main(["report", "grid"]) == main(["compete", "grid", "--episodes", "2"]) == 0
 
 
+@pytest.mark.slow
 def test_a_search_takes_more_trials_and_its_winner_runs_again(stored):
     winner = next(row for row in orchestrator.load_runs(stored("search")) if row["final"])
     again = orchestrator.run(["config=search/best.yaml", f"seed={winner['seed']}"])
@@ -38,6 +40,7 @@ def test_a_search_takes_more_trials_and_its_winner_runs_again(stored):
     assert {row["algo.normalise_observations"] for row in found} == {False}
 
 
+@pytest.mark.slow
 def test_a_curriculum_mixes_its_stored_parents_and_comes_to_its_end(stored):
     def manifest():
         return json.loads(Path("curriculum/sweep.json").read_text())

@@ -47,7 +47,7 @@ INSTANT = ["env=counter", "algo=random", "train.steps=24"]
         ("device=gpu", "device must be cpu, cuda or cuda:N"),
         (
             "algo.replay_size=1e12",
-            "a replay of 1,000,000,000,000 transitions (algo.replay_size) would take 540.0 TB",
+            "a replay buffer of 1,000,000,000,000 steps (algo.replay_size) would take 376.5 TB",
         ),
         ("eval.metric=eval/retrun", "Did you mean eval.metric=eval/return?"),
         ("teams.agnet.lr=0.1", "Did you mean teams.agent?"),

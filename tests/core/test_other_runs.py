@@ -7,6 +7,7 @@ import pytest
 
 import orchestrator
 from helpers import TINY, assert_same_run, record, saved_state
+from learner_helpers import weights_in
 from orchestrator.cli import main
 
 CUE = [
@@ -54,9 +55,12 @@ def test_a_warm_start_takes_actors_and_critics_and_explores_with_them(expert):
     before, after = (
         saved_state(run)["state"]["interaction"]["learners"]["agent"] for run in (expert, result.dir)
     )
-    for optimiser, target in (("actor_optimiser", "target_actors"), ("critic_optimiser", "target_critics")):
-        np.testing.assert_array_equal(after[optimiser]["weights"], before[optimiser]["weights"])
-        np.testing.assert_array_equal(after[target]["weights"], before[optimiser]["weights"])
+    for name, (old, new) in {
+        "actor": (before["policy"]["weights"], after["policy"]["weights"]),
+        "critic": (before["networks"]["critic"], after["networks"]["critic"]),
+    }.items():
+        np.testing.assert_equal(weights_in(new), weights_in(old))
+        np.testing.assert_equal(after["targets"][name]["named"], weights_in(old))
     assert result.metrics["train/return"] > 0.9
 
 

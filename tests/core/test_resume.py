@@ -187,11 +187,11 @@ def test_a_disk_that_fills_stops_the_run_with_its_last_checkpoint_intact():
 
     overrides = [*RUN, "algo.replay_size=1000"]
     expected = orchestrator.run(overrides).dir
-    # The replay takes 540 bytes a step, so the one at step 300 is the first that cannot be written.
+    # The replay takes about 350 bytes a step, so the one at step 300 is the first that cannot be written.
     answer = run_process(
         *overrides,
         "run_dir=a",
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (140_000, 140_000)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (90_000, 90_000)),
     )
     assert answer.returncode == 1 and "Traceback" not in answer.stderr
     assert "The checkpoint at step 200 is kept" in answer.stderr

@@ -125,9 +125,8 @@ def test_a_failure_keeps_the_last_good_checkpoint_and_the_traceback(fault, cause
     assert (record(folder)["status"], record(folder)["steps"]) == ("failed", 200)
     assert "Traceback" in (folder / "error.txt").read_text()
     assert orchestrator.load_policy(folder).step == 200
-    assert np.isfinite(
-        saved_state(folder)["state"]["interaction"]["learners"]["agent"]["critic_optimiser"]["weights"]
-    ).all()
+    critic = saved_state(folder)["state"]["interaction"]["learners"]["agent"]["networks"]["critic"]
+    assert critic and all(np.isfinite(weights).all() for weights in critic.values())
     assert rows(folder)[-1]["step"] == 200
 
 

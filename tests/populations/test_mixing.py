@@ -46,6 +46,7 @@ def test_each_agent_of_a_child_acts_with_its_own_parents_actor(shared, trained):
         np.testing.assert_array_equal(weights, np.concatenate(from_parents))
 
 
+@pytest.mark.slow
 def test_a_grandchild_keeps_all_four_sets_and_plays_at_any_size(trained):
     a, b, c = (trained(f"True-{s}", f"seed={s}", "algo.share_weights=True") for s in range(3))
 
@@ -60,6 +61,7 @@ def test_a_grandchild_keeps_all_four_sets_and_plays_at_any_size(trained):
     torch.testing.assert_close(outputs_at_size(grandchild, 2, 2)["agent"], outputs_at_size(a, 2, 2)["agent"])
 
 
+@pytest.mark.slow
 def test_a_team_paired_with_itself_is_the_plain_doubling(trained):
     a = trained("True-0", "seed=0", "algo.share_weights=True")
     doubled = orchestrator.run([f"config={a}", *DOUBLED, f"init.run={a}"])
@@ -67,6 +69,7 @@ def test_a_team_paired_with_itself_is_the_plain_doubling(trained):
     assert_same_run(doubled.dir, paired.dir)
 
 
+@pytest.mark.slow
 def test_a_mixed_team_resumes_exactly_without_its_parents(trained):
     for seed, name in enumerate(("é 1", "lr=0.1")):
         shutil.copytree(trained(f"True-{seed}", f"seed={seed}", "algo.share_weights=True"), name)

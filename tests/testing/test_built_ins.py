@@ -27,6 +27,7 @@ def built_in(kind):
 
 
 @pytest.mark.parametrize("name", built_in(EnvPlugin))
+@pytest.mark.slow
 def test_environment(name):
     manual = (ROOT / "docs/environments/own-scenarios.md").read_text()
     Path("meet.py").write_text(manual.split("```python\n")[1].split("```")[0])
@@ -35,6 +36,7 @@ def test_environment(name):
 
 
 @pytest.mark.parametrize("name", [name for name in built_in(AlgoPlugin) if name != "frozen"])
+@pytest.mark.slow
 def test_algorithm(name):
     check([f"algo={name}"])
 

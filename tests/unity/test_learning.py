@@ -13,7 +13,7 @@ from unity.builds import TEXT_CHANNEL, Build, agent, moment, picture
 @pytest.mark.slow
 def test_ippo_learns_an_aimbot_shaped_task_and_its_win_rates_are_metrics():
     Build(game="aimbot", journal=False)
-    settings = "train.steps=12000 eval.every=99999 eval.episodes=32 algo.lr=3e-3 algo.rollout_steps=32"
+    settings = "train.steps=12000 eval.every=99999 eval.episodes=96 algo.lr=3e-3 algo.rollout_steps=32"
     settings += " algo.gamma=0.9 algo.gae_lambda=0.7 algo.minibatches=2"
     unity = ["env=unity", "env.path=Game", f"env.text_channel={TEXT_CHANNEL}"]
     run = orchestrator.run([*unity, "algo=ippo", *settings.split()])
@@ -32,6 +32,7 @@ def test_maddpg_learns_a_two_player_task_over_the_legacy_protocol():
     settings += (
         " algo.reward_scale=300 algo.logit_penalty=0.3 algo.leak=0.05 algo.noise=0.3 algo.policy_delay=2"
     )
+    settings += " algo.normalise_observations=false algo.agent_id=false"  # as in preset=tennis
     run = orchestrator.run(["env=unity", "env.path=Tennis.x86_64", "algo=maddpg", *settings.split()])
     spec = RunDir.open(run.dir).spec()
     assert (spec.synchronous, list(spec.teams), len(spec.agents)) == (True, ["agent"], 2)

@@ -52,10 +52,10 @@ class Coordinates(OneStep):
 
     def __init__(self, options, context):
         self.worlds = context.worlds
-        self.spec = EnvSpec([Group("agent", ["agent_0", "agent_1"], 2, ActionSpace([2]))], 1)
+        self.spec = EnvSpec([Group("agent", ["agent_0", "agent_1"], 1, ActionSpace([2]))], 1)
 
     def deal(self):
-        places = self.rng.uniform(50_000, 51_000, (self.worlds, 2, 2))
+        places = self.rng.uniform(50_000, 51_000, (self.worlds, 2, 1))
         self.answers = places[..., 0] > 50_500
         return places
 

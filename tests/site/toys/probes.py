@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 from orchestrator import AlgoPlugin, Learner, Logger, LoggerPlugin, Trait, hookimpl, option
+from toys import blank_curves
 
 TRANSITIONS = []
 
@@ -68,6 +69,7 @@ class Journal(Logger):
 
 @hookimpl
 def orchestrator_plugins():
+    blank_curves.use_in_this_process()
     return [
         AlgoPlugin("spy", Spy, SpyOptions, policy="orchestrator.blocks:RandomPolicy", handles=set(Trait)),
         LoggerPlugin("journal", Journal, JournalOptions),

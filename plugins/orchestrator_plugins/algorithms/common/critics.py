@@ -205,7 +205,7 @@ class AttentionCritic(Critic):
     def forward(self, view: ViewBatch, actions: ByGroup, fresh: ByGroup | None = None) -> Tensor:
         others, selves = {}, {}
         for name, encoder, with_action in zip(self._all, self.encoders, self.with_action, strict=True):
-            seen = view[name] if self._critics == 1 else view[name].map(self._for_each_critic)
+            seen = view[name] if self._critics == 1 else view[name].repeated(self._critics)
             features = encoder(seen)[0]
             renewed = None if fresh is None else fresh.get(name)
             if renewed is not None:
@@ -226,11 +226,9 @@ class AttentionCritic(Critic):
             return (values[:, 0] * acts).sum(1, keepdim=True) / acts.sum(1, keepdim=True).clamp(min=1)
         return values[:, 0] if self._critics == 1 else values.diagonal(dim1=1, dim2=2)
 
-    def _for_each_critic(self, tensor: Tensor) -> Tensor:
-        return tensor if self._critics == 1 else torch.cat([tensor] * self._critics, dim=1)
-
     def _beside(self, features: Tensor, actions: Tensor) -> Tensor:
-        return side_by_side([features, self._for_each_critic(actions)]).unflatten(1, (self._critics, -1))
+        actions = actions if self._critics == 1 else actions.repeat(1, self._critics, 1)
+        return side_by_side([features, actions]).unflatten(1, (self._critics, -1))
 
     @staticmethod
     def _visible(view: ViewBatch, group: str, observers: str) -> Tensor:

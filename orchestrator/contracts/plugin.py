@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar
 
-API_VERSION = 1
+API_VERSION = 2
 """Grows when the contracts gain something that a plugin may depend on."""
 
 Factory = str | Callable[..., Any]

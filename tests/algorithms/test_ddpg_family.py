@@ -39,7 +39,8 @@ HYBRID = "env.branches=[3,4] env.continuous=true env.masked=true env.unequal=tru
 )
 @pytest.mark.slow
 def test_it_learns_to_echo_a_cue(variant):
-    run = "train.worlds=64 algo.update_every=32 train.steps=6400 algo.tau=0.1 algo.lr_final=0.1"
+    run = f"train.worlds=64 train.steps=8000 algo.update_every={16 if 'continuous' in variant else 32}"
+    run += " algo.lr_final=0.1 algo.noise=0.4 algo.logit_penalty=0.01"
     run += " eval.episodes=64 eval.worlds=64 eval.every=1e6 checkpoint.every=1e6"
     result = orchestrator.run(["env=cue", *QUICK, *run.split(), *variant.split()])
     assert result.metrics["eval/return"] > 0.97

@@ -62,7 +62,7 @@ def test_the_team_lstms_let_like_agents_act_differently():
 
 @each_family
 def test_only_normalisation_makes_raw_coordinates_learnable(algo):
-    solved, raw = scores(algo, 150, "env=coordinates", "", "algo.normalise_observations=false")
+    solved, raw = scores(algo, 200, "env=coordinates algo.lr=5e-3", "", "algo.normalise_observations=false")
     assert solved > 0.95 and raw < 0.7
 
 

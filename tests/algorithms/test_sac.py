@@ -138,7 +138,10 @@ def test_what_an_absent_agent_sees_and_earns_changes_no_weight(critics):
 def test_the_temperatures_hold_each_entropy_at_its_aim_on_average():
     aims = "algo.discrete_entropy=0.6 algo.continuous_entropy=-0.3 algo.temperature_lr=0.1"
     task = "algo=isac env=cue env.branches=[4] env.masked=true env.continuous=true"
-    interaction, entropies = interaction_after(250, task, QUICK, aims), []
+    interaction, entropies = (
+        interaction_after(150, task, QUICK, aims, "algo.agent_id=false algo.normalise_observations=false"),
+        [],
+    )
     learner = interaction.learners["agent"]
     for _ in range(200):
         interaction.turn()

@@ -142,7 +142,7 @@ def test_registering_again_replaces_a_plugin_and_sweeps_refuse_it():
         ("def orchestrator_plugins", "def orchestrator_plugin", "Did you mean orchestrator_plugins?"),
         ("def orchestrator_plugins()", "def orchestrator_plugins(when)", "when"),
         ("@hookimpl", "", "no function marked with @hookimpl"),
-        ("Counter, Options)", "Counter, Options, api=2)", "needs plugin API 2"),
+        ("Counter, Options)", "Counter, Options, api=3)", "needs plugin API 3"),
         ("Counter, Options)", "Counter, dict)", "must be a dataclass"),
     ],
 )

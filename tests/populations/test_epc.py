@@ -204,3 +204,13 @@ def test_cfg_shows_the_presets_schedule_beneath_the_users(capsys):
     )
     shown = yaml.safe_load(capsys.readouterr().out)["workflow"]
     assert (shown["population"], shown["top"]) == (9, 3)
+
+
+def test_ppo_takes_part_with_attention_and_is_refused_without(in_process, capsys):
+    run = "workflow=epc env=food_collect env.max_cycles=4 algo=mappo algo.hidden=[8] algo.rollout_steps=4"
+    run += " train.worlds=2 train.steps=16 eval.episodes=1 eval.every=100"
+    run += " workflow.population=2 workflow.stages=2 workflow.test_episodes=2 run_dir=a"
+    assert main(run.split()) == 2 and "Add algo.attention=true" in capsys.readouterr().err
+    assert main([*run.split(), "algo.attention=true", "algo.embedding=4"]) == 0
+    mixed = orchestrator.load_runs("a/stage1-game1")[0]
+    assert mixed["env.num_good"] == 6 and len(set(mixed["init.mix.agent"])) == 2 and "train/kl" in mixed

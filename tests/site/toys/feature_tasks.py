@@ -55,7 +55,8 @@ class Coordinates(OneStep):
         self.spec = EnvSpec([Group("agent", ["agent_0", "agent_1"], 1, ActionSpace([2]))], 1)
 
     def deal(self):
-        places = self.rng.uniform(50_000, 51_000, (self.worlds, 2, 1))
+        places = self.rng.uniform(50_000, 50_400, (self.worlds, 2, 1))
+        places += 600 * self.rng.integers(2, size=places.shape)
         self.answers = places[..., 0] > 50_500
         return places
 

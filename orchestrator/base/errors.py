@@ -43,5 +43,9 @@ def print_warning(text: str) -> None:
     print(f"Warning: {text}", file=sys.stderr)
 
 
+def ignore(text: str) -> None:
+    """For a message that no one is there to read."""
+
+
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"

@@ -12,6 +12,7 @@ from orchestrator.config.synonyms import suggest_option
 from orchestrator.contracts.options import option
 from orchestrator.contracts.plugin import AlgoPlugin, EnvPlugin, LoggerPlugin, Plugin
 from orchestrator.discovery.registry import registry
+from orchestrator.discovery.task_names import task_name
 
 P = TypeVar("P", bound=Plugin)
 
@@ -179,6 +180,11 @@ class RunConfig(Settings):
         for team in config.teams:
             config.algo_of(team)
         return config
+
+    @property
+    def task(self) -> str:
+        """The environment as people call it: `CartPole-v1`, not `gymnasium`."""
+        return task_name(self.env.name, lambda option: getattr(self.env.options, option))
 
     def algo_of(self, team: str) -> Choice[AlgoPlugin]:
         return team_algorithm(self.algo.to_dict(), self.teams, team)

@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from orchestrator.base.errors import UserError, print_warning
+from orchestrator.base.errors import UserError, ignore, print_warning
 from orchestrator.contracts.spec import Array, EnvSpec, Reduction
 
 
@@ -132,6 +132,8 @@ class EnvContext:
     """Shows the user a warning. A training run also logs it, and shows the same text only once."""
     needs_synchronous: bool = False
     """Whether a chosen algorithm needs a synchronous spec, for simulators that can give either kind."""
+    note: Callable[[str], None] = ignore
+    """Tells the user, when a run starts, of something that was guessed or made up, such as teams or bounds."""
 
 
 class Environment(ABC):

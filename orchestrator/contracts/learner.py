@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.base.errors import UserError, print_warning
+from orchestrator.base.errors import UserError, ignore, print_warning
 from orchestrator.contracts.environment import Actions, Observation, View
 from orchestrator.contracts.spec import Array, EnvSpec, Group
 
@@ -78,6 +78,8 @@ class LearnerContext(PolicyContext):
     """Shows the user a warning. A training run also logs it, and shows the same text only once."""
     deterministic: bool = True
     """`eval.deterministic`, for a team that only plays a saved policy."""
+    note: Callable[[str], None] = ignore
+    """Tells the user, when a run starts, of something that the settings imply."""
 
 
 @dataclass(frozen=True)
@@ -162,6 +164,10 @@ class Learner(ABC):
         An agent acts as it did in its own parent. What the whole team shares comes from the first.
         """
         raise UserError(f"{type(self).__name__} cannot mix teams, as it has no `inherit`.")
+
+    def first_update_step(self) -> int | None:
+        """The step at which its first update falls due, if it knows. A run that ends before then says so."""
+        return None
 
     def abandon_episodes(self) -> None:  # noqa: B027 - only learners that link steps need it
         """The next `act` sees new episodes, though the last ones never ended: link nothing across the gap.

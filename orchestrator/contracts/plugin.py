@@ -56,6 +56,10 @@ class EnvPlugin(Plugin):
     """By team, the option that sets its number of agents, if the environment can be resized."""
     supplies: Collection[str] = ()
     """Options that count things which may grow with the teams, such as food."""
+    named_by: str | None = None
+    """The option whose value names the task, in a plugin that serves many."""
+    suite: str | None = None
+    """The family that it belongs to, over which marl-eval aggregates. By default, the plugin itself."""
 
 
 @dataclass(frozen=True, kw_only=True)

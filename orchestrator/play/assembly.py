@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.base.errors import UserError, print_warning, suggest
+from orchestrator.base.errors import UserError, ignore, print_warning, suggest
 from orchestrator.base.machine import MemoryBudget
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.environment import EnvContext, Environment
@@ -25,20 +25,21 @@ def build_env(
     run_dir: Path | None,
     render: bool = False,
     warn: Callable[[str], None] = EnvContext.warn,
+    note: Callable[[str], None] = ignore,
 ) -> Environment:
     worlds = config.train.worlds if purpose == "train" else min(config.eval.worlds, config.eval.episodes)
     seed = derive_seed(config.seed, "env", purpose)
     algorithms = [config.algo, *map(config.algo_of, config.teams)]
     synchronous = any(Trait.ASYNCHRONOUS not in algo.plugin.handles for algo in algorithms)
-    context = EnvContext(worlds, seed, purpose, run_dir, config.device, render, warn, synchronous)
+    context = EnvContext(worlds, seed, purpose, run_dir, config.device, render, warn, synchronous, note)
     return load_factory(config.env.plugin, config.env.plugin.factory)(config.env.options, context)
 
 
 def require_playable(config: RunConfig, spec: EnvSpec) -> None:
     for team in config.teams.keys() - spec.teams.keys():
-        raise UserError(f"{config.env.name} has no team {team!r}. {suggest(team, spec.teams, 'teams.')}")
+        raise UserError(f"{config.task} has no team {team!r}. {suggest(team, spec.teams, 'teams.')}")
     for team in spec.teams:
-        require_fit(config.algo_of(team).plugin, spec, team, config.env.name)
+        require_fit(config.algo_of(team).plugin, spec, team, config.task)
 
 
 def learner_context(
@@ -50,6 +51,7 @@ def learner_context(
     memory: MemoryBudget,
     resuming: bool,
     warn: Callable[[str], None] = print_warning,
+    note: Callable[[str], None] = ignore,
 ) -> LearnerContext:
     return LearnerContext(
         env.spec,
@@ -63,6 +65,7 @@ def learner_context(
         reserve=memory.reserve,
         resuming=resuming,
         warn=warn,
+        note=note,
         deterministic=config.eval.deterministic,
     )
 
@@ -74,6 +77,7 @@ def build_learners(
     memory: MemoryBudget | None = None,
     resuming: bool = False,
     warn: Callable[[str], None] = print_warning,
+    note: Callable[[str], None] = ignore,
 ) -> Mapping[str, Learner]:
     spec, memory = env.spec, memory or MemoryBudget(config.device)
     require_playable(config, spec)
@@ -82,7 +86,7 @@ def build_learners(
     learners: dict[str, Learner] = {}
     for team in spec.teams:
         algo = config.algo_of(team)
-        context = learner_context(config, env, team, horizon, learners, memory, resuming, warn)
+        context = learner_context(config, env, team, horizon, learners, memory, resuming, warn, note)
         learners[team] = load_factory(algo.plugin, algo.plugin.factory)(algo.options, context)
     return learners
 

@@ -37,7 +37,7 @@ def deciding_metric(config: RunConfig, spec: EnvSpec) -> str | None:
 def require_metric(config: RunConfig, spec: EnvSpec, metric: str, key: str, sources: tuple[str, ...]) -> None:
     known = [f"{source}/{name}" for source in sources for name in metric_names(spec)]
     if metric not in known and not (spec.more_stats and metric.partition("/")[0] in sources):
-        raise UserError(f"{config.env.name} has no metric {metric}. {suggest(metric, known, f'{key}=')}")
+        raise UserError(f"{config.task} has no metric {metric}. {suggest(metric, known, f'{key}=')}")
 
 
 def _mean_of_known(values: Array) -> Array:

@@ -3,13 +3,14 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from orchestrator.base.errors import UserError, suggest
 from orchestrator.base.text import short_path
+from orchestrator.discovery.task_names import task_name
 from orchestrator.report.runs import Run
 
 K = TypeVar("K", bound=Hashable)
@@ -89,7 +90,10 @@ def assign(runs: Sequence[Run], group_by: Sequence[str]) -> dict[Run, tuple[str,
     compared = {key.lstrip("+") for run in runs if run.search and run.job for key in run.job.parameters}
     compared.update(group_by)
     tasks: dict[Run, str] = {}
-    for name, members in split(runs, lambda run: setting(run, "env.name")).items():
+    by_task = split(runs, lambda run: _task(run, compared))
+    for (plugin, name), members in by_task.items():
+        if sum(name == other for _, other in by_task) > 1:
+            name = f"{plugin} {name}"
         keys = [key for key in differing(members) if key.startswith("env.") and key not in compared]
         keys = _telling([members], keys)
         tasks |= {run: " ".join([name, *_described(run, keys)]) for run in members}
@@ -116,6 +120,14 @@ def assign(runs: Sequence[Run], group_by: Sequence[str]) -> dict[Run, tuple[str,
             role = "winner (fresh seeds)" if run.job.final else f"trial {run.job.trial}"
             groups[run] = f"{_told_apart(run.search.path, folders)} {role}" if len(folders) > 1 else role
     return {run: (tasks[run], groups[run]) for run in runs}
+
+
+def _task(run: Run, compared: Collection[str]) -> tuple[str, str]:
+    """Its plugin's name, and its own."""
+    plugin = setting(run, "env.name")
+    return plugin, task_name(
+        plugin, lambda key: f"env.{key}" not in compared and run.settings.get(f"env.{key}")
+    )
 
 
 def _told_apart(folder: Path, among: Iterable[Path]) -> str:

@@ -22,7 +22,7 @@ from orchestrator.store.stored_plugins import explaining_missing_plugins
 def start_run(composed: Composed, overrides: Sequence[str], started: float) -> RunResult:
     """`started` is the `time.monotonic()` from which the run's time counts."""
     config = composed.config
-    folder = RunDir(Path(config.run_dir) if config.run_dir else new_path(config.env.name, config.algo.name))
+    folder = RunDir(Path(config.run_dir) if config.run_dir else new_path(config.task, config.algo.name))
     with stop_on_signals() as stop:
         return create_run(folder, composed, overrides, stop, started)
 

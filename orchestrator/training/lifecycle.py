@@ -69,18 +69,16 @@ class Lifecycle:
         keep_freed_memory()
         env = stack.enter_context(closing(build_env(config, "train", run.path, warn=warn)))
         if run.has_spec() and run.spec().groups != env.spec.groups:
-            raise UserError(
-                f"{config.env.name} no longer has the agents and spaces that {run.path} trained on."
-            )
+            raise UserError(f"{config.task} no longer has the agents and spaces that {run.path} trained on.")
         eval_env = None
         if config.eval.episodes and env.alone:
-            warn(f"Evaluation is off, as no second {config.env.name} can run beside this one.")
+            warn(f"Evaluation is off, as no second {config.task} can run beside this one.")
             config = replace(config, eval=replace(config.eval, episodes=0))
         elif config.eval.episodes:
             eval_env = stack.enter_context(closing(build_env(config, "eval", run.path, warn=warn)))
             if eval_env.spec.groups != env.spec.groups:
                 raise UserError(
-                    f"The {config.env.name} for evaluations has other agents or spaces than the one for "
+                    f"The {config.task} for evaluations has other agents or spaces than the one for "
                     "training. Fix them by its options, or turn evaluation off with eval.episodes=0."
                 )
         trainer = Trainer(config, run, env, eval_env, self._console, self._clock)
@@ -103,7 +101,7 @@ class Lifecycle:
 
     def _title(self, trainer: Trainer) -> str:
         algorithms = dict.fromkeys(self._config.algo_of(team).name for team in trainer.spec.teams)
-        return f"{' and '.join(algorithms)} on {self._config.env.name}, seed {self._config.seed}"
+        return f"{' and '.join(algorithms)} on {self._config.task}, seed {self._config.seed}"
 
     def _conclude(self, trainer: Trainer, loggers: Loggers, finished: bool) -> None:
         run, status = self._run, "finished" if finished else "pruned" if self._stop.pruned else "interrupted"

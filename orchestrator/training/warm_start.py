@@ -20,7 +20,7 @@ def warm_start(config: RunConfig, spec: EnvSpec, learners: Mapping[str, Learner]
     init = config.init
     for team, paths in init.mix.items():
         if team not in learners:
-            raise UserError(f"{config.env.name} has no team {team!r}. {suggest(team, learners, 'init.mix.')}")
+            raise UserError(f"{config.task} has no team {team!r}. {suggest(team, learners, 'init.mix.')}")
         _mix(config, spec, team, learners[team], [RunDir.open(path) for path in paths], warn)
     left = [team for team in learners if team not in init.mix and config.algo_of(team).plugin.learns]
     if init.run is not None and left:
@@ -55,7 +55,7 @@ def _mix(
         if group.size != (brought := sum(parent.groups[index].size for parent in parents)):
             option = config.env.plugin.team_sizes.get(team)
             raise UserError(
-                f"The runs of init.mix.{team} bring {brought} x {group.name}, but {config.env.name} now has "
+                f"The runs of init.mix.{team} bring {brought} x {group.name}, but {config.task} now has "
                 f"{group.size}." + (f" Add env.{option}={brought}." if option else "")
             )
     first, *others = (stored_algorithms(source)[team].to_dict() for source in sources)

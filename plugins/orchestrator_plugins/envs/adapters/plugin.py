@@ -17,6 +17,7 @@ def orchestrator_plugins() -> list[EnvPlugin]:
             PettingZooOptions,
             "Any PettingZoo parallel environment, named by env.id",
             defaults=_ONE_BY_ONE,
+            named_by="id",
         ),
         EnvPlugin(
             "gymnasium",
@@ -24,6 +25,7 @@ def orchestrator_plugins() -> list[EnvPlugin]:
             GymnasiumOptions,
             "Any Gymnasium environment, with one agent or a tuple of them, named by env.id",
             defaults=_ONE_BY_ONE,
+            named_by="id",
         ),
         EnvPlugin(
             "vmas",
@@ -31,5 +33,6 @@ def orchestrator_plugins() -> list[EnvPlugin]:
             VmasOptions,
             "A scenario of the batched simulator VMAS, named by env.id",
             defaults=_BATCHED,
+            named_by="id",
         ),
     ]

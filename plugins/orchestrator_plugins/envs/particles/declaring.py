@@ -19,6 +19,8 @@ def particle_plugin(name: str, options: type[ParticleOptions], summary: str) -> 
         traits=traits,
         team_sizes=options.team_sizes,
         supplies=options.supplies,
+        named_by=None if options.built_in else "scenario",
+        suite="particles",
     )
 
 

@@ -107,7 +107,8 @@ def saved_state(run_dir):
     """All that the newest checkpoint and the policies hold, timing aside."""
     checkpoints = RunDir.open(run_dir).checkpoints
     state, replay = checkpoints.newest_state(warn=print)
-    del state["seconds"], state["saving_seconds"]
+    for timing in ("seconds", "saving_seconds", "training_seconds"):
+        state.pop(timing, None)
     return {
         "state": state,
         "replay": replay,

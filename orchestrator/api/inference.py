@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.base.errors import UserError, suggest
+from orchestrator.base.errors import UserError, ignore, print_warning, suggest
 from orchestrator.base.machine import require_device
 from orchestrator.base.text import redact
 from orchestrator.config.amendment import amend_for_play
@@ -21,10 +21,11 @@ from orchestrator.pictures.output_files import draft_of
 from orchestrator.pictures.recording import Recorder
 from orchestrator.play.assembly import build_env
 from orchestrator.play.episodes import Episodes
-from orchestrator.play.evaluation import Watcher, evaluation_seed, play
+from orchestrator.play.evaluation import Watcher, evaluation_seed, play, warn_if_all_cut_off
 from orchestrator.play.randomness import derive_seed, torch_threads
 from orchestrator.play.saved_policy import require_same_spaces, restored_policy
-from orchestrator.store.run_dir import RunDir
+from orchestrator.store.health import open_run
+from orchestrator.store.source_changes import warn_of_changed_sources
 from orchestrator.store.stored_plugins import explaining_missing_plugins, stored_algorithms
 
 
@@ -117,7 +118,7 @@ def load_policy(run_dir: str | Path, checkpoint: str | int = "last", trust: bool
 
     With `trust`, it runs the plugin files that were copied into the run, as an algorithm from one needs.
     """
-    run = RunDir.open(run_dir)
+    run = open_run(run_dir, "spec", warn=ignore)  # a tracker's copy of a policy has no metrics
     algorithms, saved = stored_algorithms(run, trust), run.checkpoints.load_policy(checkpoint)
     return LoadedPolicy(run.spec(), restore_policies(algorithms, run.spec(), saved, "cpu"), saved["step"])
 
@@ -145,9 +146,11 @@ class SavedPlay:
         """Without a seed, the episodes are those that the run played."""
         config = self.config
         seed = evaluation_seed(config.seed if seed is None else seed)
-        return play(
+        episodes = play(
             self.env, self.policies, config.eval, seed, config.device, watcher=watcher, at_once=at_once
         )
+        warn_if_all_cut_off(episodes, config.eval, print_warning)
+        return episodes
 
 
 @contextmanager
@@ -159,10 +162,11 @@ def saved_play(
     seed: int | None = None,
 ) -> Iterator[SavedPlay]:
     """`seed` takes the place of the run's, for simulators that take one only at start-up."""
-    run = RunDir.open(run_dir)
+    run = open_run(run_dir, "spec")
     with explaining_missing_plugins(run):
         config = amend_for_play(run.config(), overrides)
     require_device(config.device)
+    warn_of_changed_sources(run, config, print_warning)
     saved = run.checkpoints.load_policy(checkpoint)
     seeded = config if seed is None else replace(config, seed=seed)
     with torch_threads(config.threads), closing(build_env(seeded, "eval", None, render)) as env:

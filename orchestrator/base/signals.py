@@ -14,7 +14,11 @@ class StopRequest:
     pruned: bool = False
     """A search has given up on the run, so it is not to be resumed."""
 
+    asked: int = 0
+    """How often it has been called, which shows that the run is moving."""
+
     def __call__(self) -> bool:
+        self.asked += 1
         return self.pruned or self.signal_number is not None
 
     def handle(self, number: int, frame: FrameType | None) -> None:

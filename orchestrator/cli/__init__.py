@@ -1,5 +1,6 @@
 """The command line: picks the verb, and turns errors into messages and exit statuses."""
 
+import errno
 import signal
 import sys
 import time
@@ -23,6 +24,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except RunFailed as error:
         SafeStream(sys.stderr).write(f"{error}\n")
+        return 1
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        SafeStream(sys.stderr).write(f"Error: cannot write {error.filename or 'a file'}: {error.strerror}.\n")
         return 1
     except RunInterrupted as interruption:
         return _SIGNAL_STATUS + interruption.signal_number

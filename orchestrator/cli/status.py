@@ -29,11 +29,12 @@ def main(arguments: list[str], started: float) -> None:
             trials_left or stages_left or any(r.status in ("pending", "dead", "interrupted") for r in rows)
         ):
             notes = ["No process is coordinating this sweep. To go on:", f"  {command('resume', folder)}"]
-    elif RunDir(folder).exists():
+    elif RunDir(folder).exists() or RunDir(folder).has_traces():
         rows, folder = [row_of(RunDir(folder), DEFAULT_METRIC)], folder.parent
     else:
+        runs = map(RunDir, sorted(folder.glob("*/")))
         rows = [
-            row_of(RunDir(record.parent), DEFAULT_METRIC) for record in sorted(folder.glob(f"*/{RECORD}"))
+            row_of(run, DEFAULT_METRIC) for run in runs if (run.path / RECORD).exists() or run.has_traces()
         ]
         if not rows:
             raise UserError(f"{given.dir} is neither a sweep, nor a run, nor a folder of runs.")

@@ -16,6 +16,7 @@ from orchestrator.config.schema import Choice
 from orchestrator.contracts.logger import RunInfo
 from orchestrator.contracts.plugin import LoggerPlugin
 from orchestrator.discovery.registry import load_factory
+from orchestrator.store.health import open_run
 from orchestrator.store.locks import locked
 from orchestrator.store.metrics import read_metrics
 from orchestrator.store.run_dir import RunDir
@@ -46,7 +47,7 @@ def _sync_all(runs: list[Path], names: list[str], changes: Layer) -> bool:
     complete, in_a_row = True, Counter[str]()
     for path in runs:
         try:
-            run = RunDir.open(path)
+            run = open_run(path, "metrics")
             if run.in_use():
                 show(f"{short_path(run.path)}: skipped, as it is still running")
                 continue
@@ -76,7 +77,7 @@ def _runs_below(top: Path) -> Iterator[Path]:
     """A run's own folders are not searched: they may hold copies of other runs."""
     for folder, below, _ in os.walk(top):
         below[:] = sorted(name for name in below if name not in ARTIFACT_STORES)
-        if RunDir(Path(folder)).exists():
+        if RunDir(Path(folder)).exists() or RunDir(Path(folder)).has_traces():
             below.clear()
             yield Path(folder)
 

@@ -24,6 +24,7 @@ VERBS = {
     "render": Verb("render", "RUN [OVERRIDES]", "Show a policy playing, as a GIF, an MP4 or in a window"),
     "compete": Verb("compete", "RUN...", "Play runs' teams against each other, and rank them"),
     "status": Verb("status", "DIR [--json]", "Show how a sweep or a run is doing"),
+    "mend": Verb("mend", "RUN", "Make a damaged run whole again, from what is left of it"),
     "report": Verb("report", "DIR...", "Compare runs: a table, and a page with figures and statistics"),
     "sync": Verb("sync", "DIR logger=NAME", "Send finished runs to a tracker"),
     "check": Verb("check", "OVERRIDES", "Hold the chosen plugins to their contracts"),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from orchestrator.base.errors import UserError
 from orchestrator.base.text import short_path
+from orchestrator.store.health import open_run
 from orchestrator.store.manifest import Manifest
 from orchestrator.store.run_dir import RunDir
 
@@ -47,14 +48,14 @@ def _read(word: str) -> Iterator[Entrant]:
         text, checkpoint = word, "last"
     path = Path(text).expanduser().resolve()
     if not Manifest.exists(path):
-        yield from _snapshots(RunDir.open(path), checkpoint)
+        yield from _snapshots(open_run(path, "spec"), checkpoint)
     elif not (manifest := Manifest.load(path)).rankings:
         for job in manifest.jobs:
-            yield from _snapshots(RunDir.open(path / job.name), checkpoint)
+            yield from _snapshots(open_run(path / job.name, "spec"), checkpoint)
     elif checkpoint != "last":
         raise UserError(f"{text} enters with its winners' last policies. For another, name one of its runs.")
     elif winners := manifest.winners():
-        yield Entrant(_name(path), {team: RunDir.open(path / name) for team, name in winners.items()})
+        yield Entrant(_name(path), {team: open_run(path / name, "spec") for team, name in winners.items()})
     else:
         raise UserError(f"The workflow {text} has no winners yet. Resume it, or name one of its runs.")
 

@@ -16,8 +16,8 @@ from orchestrator.contracts.plugin import AlgoPlugin
 from orchestrator.discovery.registry import registry
 
 FORMAT = 2
-# A whole config of format 1, as runs, searches and --cfg wrote it. Users write only what they change.
-_FORMAT_1_KEYS = {
+# A whole config has these, as runs, searches and --cfg wrote it. Users write only what they change.
+WHOLE_CONFIG = {
     "env",
     "algo",
     "teams",
@@ -42,7 +42,7 @@ def require_readable_format(stored: object, source: object) -> None:
 
 def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     """Anything but a whole config of format 1 comes back as it is."""
-    if "format" in config or not config.keys() >= _FORMAT_1_KEYS:
+    if "format" in config or not config.keys() >= WHOLE_CONFIG:
         return config
     if not all(isinstance(config[key], dict) for key in ("algo", "teams", "eval")):
         return config

@@ -26,7 +26,9 @@ PLUGIN_SECTIONS = ("env", "algo", "teams", "logger")
 class TrainSettings:
     steps: int | None = option(1_000_000, "Stop after this many steps, rounded up to whole batches", min=1)
     episodes: int | None = option(None, "Stop after this many episodes", min=1)
-    seconds: float | None = option(None, "Stop this long after the start", above=0)
+    seconds: float | None = option(
+        None, "Stop after this long in training; start-up, evaluations and saves do not count", above=0
+    )
     horizon: int | None = option(None, "The step at which schedules end; null: the budget", min=1)
     worlds: int = option(8, "Worlds that step together", min=1, max=MAX_WORLDS)
     log_every: int | None = option(None, "Steps between rows of metrics; null: horizon / 100", min=1)

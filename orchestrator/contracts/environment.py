@@ -133,7 +133,7 @@ class EnvContext:
     needs_synchronous: bool = False
     """Whether a chosen algorithm needs a synchronous spec, for simulators that can give either kind."""
     note: Callable[[str], None] = ignore
-    """Tells the user, when a run starts, of something that was guessed or made up, such as teams or bounds."""
+    """Tells the user, when a run starts, of what was guessed or made up, such as teams or bounds."""
 
 
 class Environment(ABC):

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from orchestrator.base.errors import Stopped
+from orchestrator.base.errors import Stopped, UserError
 from orchestrator.config.schema import EvalSettings
 from orchestrator.contracts.environment import Actions, Environment, Step, View
 from orchestrator.contracts.learner import Policy
@@ -83,7 +83,10 @@ def _play_round(
         actions: dict[str, Actions] = {}
         for policy in policies.values():
             actions |= policy.act(view) if settings.deterministic else policy.sample(view)
-        step = env.step(actions)
+        try:
+            step = env.step(actions)
+        except SystemExit as error:
+            raise UserError(f"The environment called sys.exit({error.code!r}) in a step.") from error
         tracker.add(view, step)
         measures.add_measures("", step.measures)
         if watcher:
@@ -100,6 +103,14 @@ def _play_round(
             if not playing.any():
                 break
     return results
+
+
+def warn_if_all_cut_off(episodes: Episodes, settings: EvalSettings, warn: Callable[[str], None]) -> None:
+    if (episodes["length"] >= settings.max_steps).all():
+        warn(
+            f"Every evaluation episode was cut off at eval.max_steps={settings.max_steps}, so its returns "
+            "count only that many steps. Give the environment a time limit, or raise that one."
+        )
 
 
 def summarise(episodes: Episodes) -> dict[str, float]:

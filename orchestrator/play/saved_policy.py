@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.base.errors import UserError, suggest
+from orchestrator.base.errors import UserError, ignore, suggest
 from orchestrator.config.migration import FORMAT, upgraded_algorithm
 from orchestrator.config.schema import Choice
 from orchestrator.contracts.environment import Actions, View
@@ -13,7 +13,7 @@ from orchestrator.contracts.plugin import AlgoPlugin
 from orchestrator.contracts.spec import Array, EnvSpec, Group
 from orchestrator.discovery.registry import load_factory
 from orchestrator.play.randomness import seeded_global_streams
-from orchestrator.store.run_dir import RunDir
+from orchestrator.store.health import open_run
 from orchestrator.store.stored_plugins import stored_algorithms
 
 
@@ -56,7 +56,7 @@ class SavedPolicy(Policy):
         self._saved: Tree = {}
 
     def load_run(self, run_dir: str | Path, checkpoint: str | int = "last") -> None:
-        run, team = RunDir.open(run_dir), self._context.team
+        run, team = open_run(run_dir, "spec", warn=ignore), self._context.team
         spec = run.spec()
         if team not in spec.teams:
             raise UserError(f"{run_dir} has no team {team!r}. {suggest(team, spec.teams)}")

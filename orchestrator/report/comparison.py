@@ -115,6 +115,9 @@ def compare(runs: Sequence[Run], options: ReportOptions) -> Comparison:
             lacking = [run for run in tasks[task] if run.status == "finished" and metric not in run.columns]
             left_out += [(run, "finished", f"logged no {metric}") for run in lacking]
     notes = _caveats(panels, bool(group_by))
+    if damaged := [run for run in readable if run.damage]:
+        others = f" So do {len(damaged) - 1} more; `status` names them." * (len(damaged) > 1)
+        notes.append(f"{damaged[0].name} is damaged, yet counts: {damaged[0].damage}.{others}")
     searches = list({run.search.path: run.search for run in readable if run.search}.values())
     return Comparison(list(runs), panels, _aggregate(panels, notes), searches, left_out, notes)
 

@@ -1,30 +1,28 @@
 """Finds the runs below some folders, and reads them as plain data."""
 
-import json
 import math
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from orchestrator.base.errors import UserError, describe
 from orchestrator.base.file_names import ARTIFACT_STORES, CONFIG, MANIFEST, RECORD
 from orchestrator.base.text import short_path
-from orchestrator.config.migration import upgraded_config
 from orchestrator.contracts.spec import Array
+from orchestrator.store.health import examine
 from orchestrator.store.manifest import Job, Manifest
 from orchestrator.store.metrics import read_metrics
 from orchestrator.store.run_dir import RunDir
 from orchestrator.store.states import status_of
 
-# Ten times as fast as the Python one, which would take most of a large report's time.
-_YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError, yaml.YAMLError)
+_DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
 @dataclass(eq=False)
@@ -51,6 +49,8 @@ class Run:
     search: Sweep | None = None
     family: Sweep | None = None
     """Its workflow, if that selects among its runs by competitions."""
+    damage: str = ""
+    """What is wrong with it that does not keep it out of a report."""
 
     @property
     def name(self) -> str:
@@ -121,7 +121,7 @@ def _runs_below(root: Path, source: str) -> Iterator[Run]:
         below = sorted(each for each in folders if each[0] != "." and each not in ARTIFACT_STORES)
         folders[:] = [] if folder in visited else below
         visited.add(folder)
-        if RECORD in files or {CONFIG, "metrics.jsonl"} <= set(files):
+        if RECORD in files or RunDir(folder).has_traces():
             runs[folder] = runs.get(folder) or _read(folder, source)
         if MANIFEST in files:
             sweeps.append(folder)
@@ -159,29 +159,45 @@ def _join(run: Run, job: Job, sweep: Sweep) -> None:
 
 def _read(folder: Path, source: str) -> Run:
     try:
-        stored = RunDir.open(folder)
-        status, record = str(status_of(stored)), stored.record()
-        settings = flatten(upgraded_config(yaml.load((folder / CONFIG).read_bytes(), _YAML_LOADER)))
-        if missing := [key for key in ("env.name", "algo.name", "seed") if key not in settings]:
+        health = examine(stored := RunDir.open(folder))
+        if health.faults.keys() & {"settings", "spec", "metrics"}:
+            return Run(folder, source, "damaged", f"{health.reason}.")
+        status, record, settings = status_of(stored), stored.record(), flatten(stored.config())
+        if missing := [key for key in ("env.name", "algo.name") if key not in settings]:
             raise UserError(f"{CONFIG} lacks {missing[0]}.")
-        groups = json.loads((folder / "spec.json").read_bytes())["groups"] if stored.has_spec() else []
-        teams = tuple(dict.fromkeys(str(group["team"]) for group in groups))
-        columns = _columns(read_metrics(stored.metrics_file))
-        if status == "finished" and (not columns or columns["step"][-1] < record.get("steps", 0)):
-            raise UserError("metrics.jsonl ends before the run's last step.")
+        settings["plugins"] = [f"plugins/{Path(file).name}" for file in settings["plugins"]]
+        teams = stored.teams() if stored.has_spec() else ()
         error = str(record["error"]) if record.get("error") else None
-        return Run(folder, source, status, error, settings, record, columns, teams)
+        lost = [
+            f"its metrics between steps {start:,} and {end:,} are lost"
+            for start, end in record.get("lost_metrics", [])
+        ]
+        damage = "; ".join([*health.faults.values(), *lost])
+        columns = _columns(read_metrics(stored.metrics_file))
+        return Run(folder, source, status, error, settings, record, columns, teams, damage=damage)
     except _DAMAGE as error:
         return Run(folder, source, "damaged", str(error) if isinstance(error, UserError) else describe(error))
 
 
-def _columns(rows: list[dict[str, Any]]) -> dict[str, Array]:
-    rows = sorted(rows, key=lambda row: row["step"])
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    table = np.array([[row.get(name) for name in names] for row in rows], float)
-    columns = {name: table[:, at] for at, name in enumerate(names) if np.isfinite(table[:, at]).any()}
-    if rows and not all(name in columns and np.isfinite(columns[name]).all() for name in ("step", "time")):
+def _columns(rows: Iterable[dict[str, Any]]) -> dict[str, Array]:
+    places: dict[str, tuple[Any, Any]] = defaultdict(lambda: (array("L"), array("d")))
+    count = 0
+    for count, row in enumerate(rows, 1):
+        for name, value in row.items():
+            at, values = places[name]
+            at.append(count - 1)
+            values.append(math.nan if value is None else value)
+    columns = {}
+    for name in list(places):
+        at, values = places.pop(name)
+        if np.isfinite(values).any():
+            columns[name] = np.full(count, np.nan)
+            columns[name][at] = values
+    if count and not all(name in columns and np.isfinite(columns[name]).all() for name in ("step", "time")):
         raise UserError("metrics.jsonl has a row without a step or a time.")
+    if count and (np.diff(columns["step"]) < 0).any():
+        order = columns["step"].argsort(kind="stable")
+        return {name: column[order] for name, column in columns.items()}
     return columns
 
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.base.errors import UserError
+from orchestrator.base.text import command
 from orchestrator.contracts.learner import Tree
-from orchestrator.store.trees import DamagedFile, load_tree, save_tree
+from orchestrator.store.trees import DamagedFile, is_intact, load_tree, read_outline, save_tree
 
 _NUMBERED = re.compile(r"(state|replay|policy)-(\d+)\.safetensors")
 
@@ -46,15 +47,13 @@ class Checkpoints:
         if faults:
             raise UserError(
                 f"Every checkpoint in {self.folder} is damaged: {'; '.join(faults)}.\n"
-                "Restore them from a copy, or delete them to train again from the first step."
+                f"Restore them from a copy, or set them aside:\n  {command('mend', self.folder.parent)}"
             )
         return None
 
     def discard_after(self, step: int) -> None:
-        """Removes what a run left beyond the point from which it resumes, half-written files included."""
+        """Removes the states beyond the one from which a run resumes, and half-written files."""
         self._keep_only([saved for saved in self.steps() if saved <= step])
-        for later in (saved for saved in self.steps("policy") if saved > step):
-            self._file("policy", later).unlink()
         for leftover in [*self.folder.glob("*.partial"), *self.folder.glob(".tmp*")]:
             leftover.unlink()
 
@@ -72,6 +71,27 @@ class Checkpoints:
             return self._file("policy", int(which))
         return self.folder / f"policy-{which}.safetensors"
 
+    def policy_step(self, which: str | int) -> int | None:
+        """None if it is missing or cut short."""
+        return (read_outline(self.policy_file(which)) or {}).get("step")
+
+    def lost_policies(self) -> list[str]:
+        return [which for which in ("last", "best") if self.policy_step(which) is None]
+
+    def unreadable(self) -> list[Path]:
+        """The numbered files that are there, but cut short."""
+        files = (file for file in sorted(self.folder.glob("*")) if _NUMBERED.fullmatch(file.name))
+        return [file for file in files if read_outline(file) is None]
+
+    def keep_policy(self, which: str | int, policy: Tree) -> None:
+        """Saves it, unless the file holds the same policy or a later one."""
+        stored = read_outline(file := self.policy_file(which)) or {"step": -1}
+        newer = stored["step"] < policy["step"] or (
+            stored["step"] == policy["step"] and policy.keys() - stored
+        )
+        if newer or not is_intact(file):
+            self.save_policy(which, policy)
+
     def require_policy(self, which: str | int) -> None:
         kept = [name for name in ("last", "best") if self.policy_file(name).exists()]
         kept += map(str, self.steps("policy"))
@@ -87,7 +107,7 @@ class Checkpoints:
             return load_tree(self.policy_file(which))
         except DamagedFile as fault:
             raise UserError(
-                f"The policy is damaged: {fault}. `resume` writes the last and the best policy again."
+                f"The policy is damaged: {fault}. To write it again:\n  {command('mend', self.folder.parent)}"
             ) from fault
 
     def _file(self, kind: str, step: int) -> Path:

@@ -1,4 +1,4 @@
-"""`metrics.jsonl`: one JSON object a line, and one line for each logged step."""
+"""`metrics.jsonl`: one JSON object a line, and one line for each logged step. It is never read whole."""
 
 import json
 import math
@@ -8,34 +8,78 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+Row = dict[str, Any]
 
-def read_metrics(path: Path) -> list[dict[str, Any]]:
-    """The rows so far. A line that a kill cut short is left out."""
-    return [row for _, row in _rows(path)]
+_BLOCK_BYTES = 1 << 16
 
 
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each whole row, with the offset at which its line ends."""
-    end = 0
-    for line in path.read_bytes().splitlines(keepends=True) if path.exists() else []:
-        end += len(line)
-        with suppress(ValueError):
-            row = json.loads(line)
-            if line.endswith(b"\n") and isinstance(row, dict) and "step" in row:
-                yield end, row
+def _parsed(line: bytes) -> Row | None:
+    """None for anything but a whole row, such as a line that a kill cut short."""
+    with suppress(ValueError):
+        row = json.loads(line)
+        if line.endswith(b"\n") and isinstance(row, dict) and isinstance(row.get("step"), int | float):
+            return row
+    return None
+
+
+def read_metrics(path: Path) -> Iterator[Row]:
+    """The rows so far."""
+    if path.exists():
+        with path.open("rb") as file:
+            yield from filter(None, map(_parsed, file))
+
+
+def newest_rows(path: Path, holding: str = "step") -> Iterator[tuple[Row, int, int]]:
+    """The rows that hold a name, newest first, each with the offsets at which its line starts and ends."""
+    if not path.exists():
+        return
+    name = json.dumps(holding).encode()
+    with path.open("rb") as file:
+        position = end = file.seek(0, os.SEEK_END)
+        rest = b""
+        while position:
+            size = min(position, _BLOCK_BYTES)
+            position = file.seek(position - size)
+            lines = (file.read(size) + rest).splitlines(keepends=True)
+            rest = lines.pop(0) if position and lines else b""  # it may start in the block before
+            for line in reversed(lines):
+                if name in line and (row := _parsed(line)) and holding in row:
+                    yield row, end - len(line), end
+                end -= len(line)
+
+
+def last_row(path: Path, holding: str = "step") -> Row:
+    """Empty if there is none."""
+    return next((row for row, _, _ in newest_rows(path, holding)), {})
+
+
+def thinned_metrics(path: Path, most: int = 2000) -> list[Row]:
+    """For a curve: up to `most` evenly spaced evaluations, as many other rows, and the last of each."""
+    kept: dict[bool, list[Row]] = {False: [], True: []}
+    seen, stride, last = dict.fromkeys(kept, 0), dict.fromkeys(kept, 1), {}
+    for row in read_metrics(path):
+        kind = "eval/length" in row
+        if seen[kind] % stride[kind] == 0:
+            kept[kind].append(row)
+        if len(kept[kind]) > most:
+            kept[kind], stride[kind] = kept[kind][::2], 2 * stride[kind]
+        seen[kind], last[kind] = seen[kind] + 1, row
+    rows = {row["step"]: row for row in (*kept[False], *kept[True], *last.values())}
+    return [rows[step] for step in sorted(rows)]
 
 
 class MetricsWriter:
     def __init__(self, path: Path, from_step: int) -> None:
         """Drops the rows past `from_step`, which the resumed run is about to log again."""
         self._path = path
-        self._last: dict[str, Any] = {}
-        self._last_start = self._end = 0
-        for end, row in _rows(path):
-            if row["step"] <= from_step:
-                self._last, self._last_start, self._end = row, self._end, end
+        kept = (found for found in newest_rows(path) if found[0]["step"] <= from_step)
+        self._last, self._last_start, self._end = next(kept, ({}, 0, 0))
         path.touch()
         os.truncate(path, self._end)
+
+    @property
+    def last_step(self) -> int | None:
+        return self._last.get("step")
 
     def write(self, step: int, seconds: float, values: Mapping[str, float]) -> None:
         """Values for the step that was logged last join its row."""

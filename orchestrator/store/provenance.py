@@ -10,6 +10,7 @@ from typing import Any
 
 from orchestrator.config.schema import RunConfig
 from orchestrator.discovery.registry import registry
+from orchestrator.store.source_changes import source_hashes
 
 DISTRIBUTION = "marl-orchestrator"
 
@@ -23,6 +24,7 @@ def new_record(config: RunConfig, overrides: Sequence[str]) -> dict[str, Any]:
         "metrics": {},
         "started": datetime.now().astimezone().isoformat(timespec="seconds"),
         "command": ["python", "-m", "orchestrator", *overrides],
+        "sources": source_hashes(config),
         "git_commit": _git_commit(),
         "versions": {
             "python": platform.python_version(),

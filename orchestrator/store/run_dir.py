@@ -12,8 +12,8 @@ import yaml
 
 from orchestrator.base.errors import UserError
 from orchestrator.base.file_names import CONFIG, MANIFEST, RECORD
-from orchestrator.base.text import command, redact
-from orchestrator.config.migration import FORMAT, require_readable_format, upgraded_config
+from orchestrator.base.text import command, redact, short_path
+from orchestrator.config.migration import FORMAT, WHOLE_CONFIG, require_readable_format, upgraded_config
 from orchestrator.contracts.spec import EnvSpec
 from orchestrator.store.atomic import PARTIAL, write_text
 from orchestrator.store.checkpoints import Checkpoints
@@ -22,6 +22,16 @@ from orchestrator.store.locks import LOCK, is_locked, locked
 _SPEC = "spec.json"
 # config.yaml makes a folder a run. A process killed before it wrote that leaves no more than these.
 _BEFORE_A_RUN = {LOCK, "plugins", RECORD, RECORD + PARTIAL, CONFIG + PARTIAL, MANIFEST + PARTIAL}
+
+
+# Ten times as fast as the Python one, which would take most of a large report's time.
+_YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class Damaged(UserError):
+    def __init__(self, run: Path, reason: str) -> None:
+        super().__init__(f"{short_path(run)} is damaged: {reason}. Restore that file from a copy.")
+        self.reason = reason
 
 
 class RunDir:
@@ -39,16 +49,23 @@ class RunDir:
     def open(cls, path: str | Path) -> Self:
         """An existing run, in a format that this version can read."""
         run = cls(Path(path))
+        if not run.exists() and run.has_traces():
+            raise Damaged(run.path, f"it lacks {RECORD if (run.path / CONFIG).exists() else CONFIG}")
         if not run.exists():
             below = sorted(record.parent.name for record in run.path.glob(f"*/{RECORD}"))
             hint = f" It holds the runs {', '.join(below[-5:])}." if below else ""
             why = f"it lacks {CONFIG} or {RECORD}" if run.path.is_dir() else "there is no such folder"
             raise UserError(f"{path} is not a run: {why}.{hint}")
-        require_readable_format(run.record().get("format"), path)
+        run.record()
         return run
 
     def exists(self) -> bool:
         return all(os.path.isfile(self.path / name) for name in (CONFIG, RECORD))  # noqa: PTH113 - never raises
+
+    def has_traces(self) -> bool:
+        """Whether a run has trained here, whatever is missing now."""
+        named = any(os.path.isfile(self.path / name) for name in (CONFIG, RECORD))  # noqa: PTH113
+        return named and any(map(os.path.exists, (self.metrics_file, self.checkpoints.folder)))
 
     @contextmanager
     def created(self, config: Mapping[str, Any], record: Mapping[str, Any]) -> Iterator[None]:
@@ -58,14 +75,20 @@ class RunDir:
         with locked(self.path):
             self.require_unused()  # again, as another process may have been first to the lock
             try:
-                self._write_json(RECORD, {"format": FORMAT, **record})
-                self.write_config(config)
+                self._write_first_files(config, record)
                 yield
             except UserError as error:
                 refusal = error
         if refusal:
             self._remove(new_folders)
             raise refusal
+
+    def _write_first_files(self, config: Mapping[str, Any], record: Mapping[str, Any]) -> None:
+        try:
+            self._write_json(RECORD, {"format": FORMAT, **record})
+            self.write_config(config)
+        except OSError as error:
+            raise UserError(f"Cannot write to {self.path}: {error.strerror}.") from error
 
     def make(self) -> list[Path]:
         """Makes the folder, unless it is there and empty, and gives the folders that are new."""
@@ -82,7 +105,16 @@ class RunDir:
 
     def config(self) -> dict[str, Any]:
         """Its `plugins` are the run's own copies, wherever the run has been moved."""
-        config = upgraded_config(self._read(CONFIG))
+        config = self._read(CONFIG)
+        # The last line is stop.mode, and whatever is missing would silently take today's default.
+        stop = config.get("stop")
+        if (
+            not config.keys() >= WHOLE_CONFIG
+            or not isinstance(stop, dict)
+            or stop.get("mode") not in ("max", "min")
+        ):
+            raise Damaged(self.path, f"{CONFIG} is cut short, or lacks a section")
+        config = upgraded_config(config)
         copies = [str(self.plugins_dir / Path(str(file)).name) for file in config.get("plugins") or []]
         return {**config, "plugins": copies}
 
@@ -95,7 +127,11 @@ class RunDir:
         write_text(self.path / CONFIG, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
 
     def record(self) -> dict[str, Any]:
-        return self._read(RECORD)
+        record = self._read(RECORD)
+        require_readable_format(record.get("format"), self.path)
+        if not record.keys() >= {"id", "status"}:
+            raise Damaged(self.path, f"{RECORD} lacks its id or its status")
+        return record
 
     def update_record(self, **changes: Any) -> None:
         self._write_json(RECORD, self.record() | changes)
@@ -104,7 +140,13 @@ class RunDir:
         try:
             return EnvSpec.from_json(self._read(_SPEC))
         except (KeyError, TypeError) as error:
-            raise UserError(f"{self.path / _SPEC} is damaged: {error!r}") from error
+            raise Damaged(self.path, f"{_SPEC} is no spec ({error!r})") from error
+
+    def teams(self) -> tuple[str, ...]:
+        try:
+            return tuple(dict.fromkeys(str(group["team"]) for group in self._read(_SPEC)["groups"]))
+        except (KeyError, TypeError) as error:
+            raise Damaged(self.path, f"{_SPEC} lists no teams") from error
 
     def has_spec(self) -> bool:
         return (self.path / _SPEC).exists()
@@ -115,11 +157,14 @@ class RunDir:
     def _read(self, name: str) -> dict[str, Any]:
         file = self.path / name
         try:
-            data = (yaml.safe_load if name == CONFIG else json.loads)(file.read_bytes())
-        except (OSError, ValueError, yaml.YAMLError) as error:
-            raise UserError(f"Cannot read {file}: {error}") from error
+            text = file.read_bytes()
+            data = yaml.load(text, _YAML_LOADER) if name == CONFIG else json.loads(text)
+        except OSError as error:
+            raise Damaged(self.path, f"{name} cannot be read ({error.strerror})") from error
+        except (ValueError, RecursionError, yaml.YAMLError) as error:
+            raise Damaged(self.path, f"{name} is cut short or garbled") from error
         if not isinstance(data, dict):
-            raise UserError(f"{file} is damaged: it holds no named values.")
+            raise Damaged(self.path, f"{name} holds no named values")
         return data
 
     def _write_json(self, name: str, data: Mapping[str, Any]) -> None:

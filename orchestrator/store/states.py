@@ -9,7 +9,7 @@ from orchestrator.store.run_dir import RunDir
 
 def status_of(run: RunDir) -> str:
     """The status in `run.json`; or `pending` before there is one; or `dead` if its process is gone."""
-    if not run.exists():
+    if not run.exists() and not run.has_traces():
         return "pending"
     if (status := run.record()["status"]) != "running" or run.in_use():
         return status

@@ -48,6 +48,23 @@ def load_tree(path: Path) -> Tree:
     )
 
 
+def read_outline(path: Path) -> Tree | None:
+    """The tree without its arrays, read from the header alone. None if the file is missing or cut short."""
+    try:
+        with safe_open(path, framework="numpy") as file:
+            return json.loads(file.metadata()["tree"])
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError):
+        return None
+
+
+def is_intact(path: Path) -> bool:
+    try:
+        load_tree(path)
+    except DamagedFile:
+        return False
+    return True
+
+
 def copy_tree(tree: Tree) -> Tree:
     """The tree as it would come back from a file, sharing no memory with the original."""
     arrays: dict[str, Array] = {}

@@ -14,10 +14,10 @@ from rich.text import Text
 from orchestrator.base.errors import UserError
 from orchestrator.base.streams import SafeStream
 from orchestrator.base.text import duration, short_path
+from orchestrator.store.health import examine
 from orchestrator.store.manifest import Job, Manifest
-from orchestrator.store.metrics import read_metrics
+from orchestrator.store.metrics import last_row
 from orchestrator.store.run_dir import RunDir
-from orchestrator.store.states import status_of
 
 _REFRESH_SECONDS = 1.0
 DEFAULT_METRIC = "eval/return"
@@ -36,15 +36,16 @@ class Row:
 def row_of(run: RunDir, metric: str, error: str | None = None) -> Row:
     """`error` is what the sweep's manifest says of the run."""
     try:
-        status = status_of(run)
-        error = error or (run.record().get("error") if status == "failed" else None)
-    except UserError as damage:
-        return Row(run.path.name, "damaged", error=str(damage))
+        health = examine(run)
+    except UserError as refusal:  # a newer format
+        return Row(run.path.name, "damaged", error=str(refusal))
+    if health.faults:
+        return Row(run.path.name, "damaged", error=f"{health.reason}.\n{health.advice}")
+    status = health.status
+    error = error or (run.record().get("error") if status == "failed" else None)
     if status in ("finished", "pruned", "running") and not (error and status == "finished"):
         error = None  # it has since been resumed by itself
-    rows = read_metrics(run.metrics_file)
-    last = rows[-1] if rows else {}
-    score = next((row[metric] for row in reversed(rows) if metric in row), None)
+    last, score = last_row(run.metrics_file), last_row(run.metrics_file, metric).get(metric)
     return Row(run.path.name, "failed" if error else status, last.get("step"), score, last.get("time"), error)
 
 
@@ -78,7 +79,7 @@ def failure_lines(folder: Path, rows: Sequence[Row]) -> list[str]:
     for row in (row for row in rows if row.error):
         traceback = RunDir(folder / row.name).error_file
         lines.append(
-            f"{row.name} failed: {row.error}"
+            f"{row.name} {'is damaged' if row.status == 'damaged' else 'failed'}: {row.error}"
             + (f"\n  see {short_path(traceback)}" if traceback.exists() else "")
         )
     return lines

@@ -59,7 +59,7 @@ class LoggerChecks:
         self._choice, self._run = choice, run
         self._info = RunInfo(run.record()["id"], run.path, run.config())
         self._files = {file: file.read_bytes() for file in run.path.rglob("*") if file.is_file()}
-        self._rows = read_metrics(run.metrics_file)
+        self._rows = list(read_metrics(run.metrics_file))
         self._summary = run.record()["metrics"]
 
     def all(self) -> list[Check]:

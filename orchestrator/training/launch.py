@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+from orchestrator.base.errors import ignore
 from orchestrator.base.machine import require_device
 from orchestrator.base.signals import StopRequest, stop_on_signals
 from orchestrator.base.text import file_name
@@ -13,6 +14,7 @@ from orchestrator.config.amendment import amend_for_resume
 from orchestrator.config.composition import Composed
 from orchestrator.config.schema import BUDGETS, RunConfig
 from orchestrator.contracts.workflow import RunResult
+from orchestrator.store.health import open_run
 from orchestrator.store.locks import locked
 from orchestrator.store.provenance import new_record
 from orchestrator.store.run_dir import RunDir
@@ -52,6 +54,7 @@ def create_run(
 def continue_run(folder: RunDir, config: RunConfig, stop: StopRequest, started: float) -> RunResult:
     """`config` is the stored one, with any of the changes that `amend_for_resume` allows."""
     require_device(config.device)
+    open_run(folder.path, "metrics", warn=ignore)  # it writes the rest again, or says why it cannot
     with locked(folder.path):
         stored, horizon = folder.config()["train"], folder.record().get("horizon")
         if horizon and any(getattr(config.train, key) != stored[key] for key in (*BUDGETS, "horizon")):

@@ -17,14 +17,24 @@ from orchestrator.contracts.logger import RunInfo
 from orchestrator.play.assembly import build_env
 from orchestrator.play.randomness import derive_seed, seeded_global_streams, torch_threads
 from orchestrator.store.atomic import write_text
-from orchestrator.store.metrics import read_metrics
-from orchestrator.store.run_dir import RunDir
+from orchestrator.store.metrics import thinned_metrics
+from orchestrator.store.run_dir import Damaged, RunDir
+from orchestrator.store.source_changes import warn_of_changed_sources
 from orchestrator.tracking.loggers import Loggers
+from orchestrator.training.announcing import not_yet_updated, task_lines
 from orchestrator.training.console import RunConsole
 from orchestrator.training.curve import save_curve
 from orchestrator.training.events import Events
 from orchestrator.training.loop import Clock, Trainer
 from orchestrator.training.summary import finished_text
+from orchestrator.training.watchdog import Watchdog
+
+
+def _has_intact_spec(run: RunDir) -> bool:
+    """Without one, loading the weights shows whether the environment still fits them."""
+    with suppress(Damaged):
+        return bool(run.spec())
+    return False
 
 
 class Lifecycle:
@@ -36,6 +46,7 @@ class Lifecycle:
         self._console = RunConsole(run.log_file)
         self._loggers: Loggers | None = None
         self._events: Events | None = None
+        self._notes: list[str] = []
 
     def execute(self, notes: Sequence[str] = (), warnings: Sequence[str] = ()) -> None:
         config = self._config
@@ -52,12 +63,13 @@ class Lifecycle:
                 self._loggers = Loggers(config.loggers, info, self._console.say, self._console.warn)
                 self._events = Events(info, self._console.warn)
                 self._events.fire("orchestrator_run_start")
-                finished = trainer.train(self._loggers, self._events, self._stop)
+                with Watchdog(self._stop, self._console.warn, self._give_up) as watchdog:
+                    finished = trainer.train(self._loggers, self._events, self._stop, watchdog)
                 self._conclude(trainer, self._loggers, finished)
         except KeyboardInterrupt:
             self._break_off("interrupted", wait_for_loggers=False)
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if isinstance(error, UserError) and self._loggers is None:
                 raise  # refused before the first step, with nothing changed
             raise self._failure(error) from error
@@ -67,8 +79,11 @@ class Lifecycle:
     def _set_up(self, stack: ExitStack) -> Trainer:
         config, run, warn = self._config, self._run, cache(self._console.warn)
         keep_freed_memory()
-        env = stack.enter_context(closing(build_env(config, "train", run.path, warn=warn)))
-        if run.has_spec() and run.spec().groups != env.spec.groups:
+        env = stack.enter_context(
+            closing(build_env(config, "train", run.path, warn=warn, note=self._notes.append))
+        )
+        warn_of_changed_sources(run, config, warn)
+        if _has_intact_spec(run) and run.spec().groups != env.spec.groups:
             raise UserError(f"{config.task} no longer has the agents and spaces that {run.path} trained on.")
         eval_env = None
         if config.eval.episodes and env.alone:
@@ -81,11 +96,16 @@ class Lifecycle:
                     f"The {config.task} for evaluations has other agents or spaces than the one for "
                     "training. Fix them by its options, or turn evaluation off with eval.episodes=0."
                 )
-        trainer = Trainer(config, run, env, eval_env, self._console, self._clock)
+        trainer = Trainer(config, run, env, eval_env, self._console, self._clock, self._notes.append)
         trainer.restore()
         run.write_spec(env.spec)
         run.update_record(
-            format=FORMAT, status="running", steps=trainer.steps, horizon=trainer.horizon, error=None
+            format=FORMAT,
+            status="running",
+            steps=trainer.steps,
+            logged=trainer.logged,
+            horizon=trainer.horizon,
+            error=None,
         )
         run.write_config(self._config.to_dict())
         run.error_file.unlink(missing_ok=True)
@@ -94,7 +114,7 @@ class Lifecycle:
     def _announce(self, trainer: Trainer, notes: Sequence[str], warnings: Sequence[str]) -> None:
         verb = f"Resuming at step {trainer.steps:,}:" if trainer.steps else "Training"
         self._console.say(f"{verb} {self._title(trainer)}, in {short_path(self._run.path)}")
-        for note in notes:
+        for note in dict.fromkeys([*task_lines(self._config, trainer.spec), *notes, *self._notes]):
             self._console.say(f"  {note}")
         for warning in warnings:
             self._console.warn(warning)
@@ -108,7 +128,7 @@ class Lifecycle:
         self._console.end_progress()
         baseline = trainer.random_baseline(self._stop) if finished else {}
         if finished:
-            rows = read_metrics(run.metrics_file)
+            rows = thinned_metrics(run.metrics_file)
             save_curve(run.curve_file, rows, trainer.spec.teams, baseline, self._title(trainer), trainer.goal)
             loggers.media(trainer.steps, "curve", run.curve_file)
         outcome: dict[str, Any] = {
@@ -122,7 +142,15 @@ class Lifecycle:
         }
         run.update_record(status=status, **outcome)
         if finished:
-            self._console.say(finished_text(run, outcome, trainer.interaction.env, self._config.stop))
+            waiting = not_yet_updated(trainer.interaction.learners, trainer.steps)
+            for team, step in waiting.items():
+                self._console.warn(
+                    f"No update happened for team {team}, so this run taught it nothing. "
+                    f"The first is due at step {step:,}."
+                )
+            self._console.say(
+                finished_text(run, outcome, rows, trainer.interaction.env, self._config.stop, not waiting)
+            )
         elif self._stop.pruned:
             self._console.say(f"The search pruned this run at step {trainer.steps:,}.")
         else:
@@ -131,9 +159,10 @@ class Lifecycle:
             )
         self._end(status, trainer.latest)
 
-    def _failure(self, error: Exception) -> RunFailed:
+    def _failure(self, error: BaseException) -> RunFailed:
         run = self._run
-        lines = [f"The run failed: {redact(describe(error))}"]
+        exited = " (code of the environment or the algorithm called sys.exit)" * isinstance(error, SystemExit)
+        lines = [f"The run failed: {redact(describe(error))}{exited}"]
         with suppress(OSError):
             write_text(run.error_file, redact(traceback.format_exc()))
             lines.append(f"The traceback is in {short_path(run.error_file)}")
@@ -143,6 +172,10 @@ class Lifecycle:
         self._console.log("\n".join(lines))
         self._break_off("failed", wait_for_loggers=True, error=describe(error))
         return RunFailed("\n".join(lines), run.path)
+
+    def _give_up(self) -> None:
+        with suppress(OSError):
+            self._run.update_record(status="interrupted")
 
     def _break_off(self, status: str, wait_for_loggers: bool, **details: str) -> None:
         with suppress(OSError):  # a full disk may be the very cause

@@ -1,7 +1,7 @@
 """The training loop: take turns, and between them log, evaluate and save as each falls due."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -12,7 +12,7 @@ from orchestrator.contracts.environment import Environment
 from orchestrator.contracts.learner import Policy, PolicyContext, Tree
 from orchestrator.play.assembly import build_learners, build_policies
 from orchestrator.play.episodes import deciding_metric
-from orchestrator.play.evaluation import evaluation_seed, play, summarise
+from orchestrator.play.evaluation import evaluation_seed, play, summarise, warn_if_all_cut_off
 from orchestrator.play.random_policy import RandomPolicy
 from orchestrator.play.randomness import global_streams, restore_global_streams
 from orchestrator.store.episode_table import EPISODES_FILE, EpisodeTable, drop_episodes_after
@@ -20,13 +20,16 @@ from orchestrator.store.metrics import MetricsWriter
 from orchestrator.store.run_dir import RunDir
 from orchestrator.store.trees import all_finite, copy_tree
 from orchestrator.tracking.loggers import Loggers
+from orchestrator.training.announcing import Omissions
 from orchestrator.training.console import RunConsole
 from orchestrator.training.events import Events
 from orchestrator.training.goal import Goal, Moment
+from orchestrator.training.going_back import checkpoint_to_resume
 from orchestrator.training.interaction import Interaction
 from orchestrator.training.schedule import Cadences, budget_used, horizon_of
 from orchestrator.training.showcase import Showcase
 from orchestrator.training.warm_start import warm_start
+from orchestrator.training.watchdog import Watchdog
 
 # A save that falls due by time waits this many times as long as the last one took: 2% of the run at most.
 _SAVE_SPACING = 50
@@ -52,18 +55,20 @@ class Trainer:
         eval_env: Environment | None,
         console: RunConsole,
         clock: Clock,
+        note: Callable[[str], None],
     ) -> None:
         self.config, self.run, self.console, self.clock = config, run, console, clock
         self.spec = env.spec
         self.horizon = horizon_of(config.train, env.spec)
         resuming = bool(run.checkpoints.steps())
-        learners = build_learners(config, env, self.horizon, resuming=resuming, warn=cache(console.warn))
+        self.warn = cache(console.warn)
+        learners = build_learners(config, env, self.horizon, resuming=resuming, warn=self.warn, note=note)
         self.interaction = Interaction(env, learners, config.seed)
         self.goal = Goal(config, env.spec)
         self.latest: dict[str, float] = {}
         """The newest value of every metric."""
         self.best: Tree | None = None
-        self.saving_seconds = 0.0
+        self.saving_seconds = self._training_seconds = 0.0
         self._eval_env = eval_env
         self._policies = build_policies(config, env.spec)
         self._metric = deciding_metric(config, env.spec)
@@ -74,14 +79,20 @@ class Trainer:
     def steps(self) -> int:
         return self.interaction.steps
 
+    @property
+    def logged(self) -> int | None:
+        """The step of the newest row of metrics."""
+        return self._metrics.last_step
+
     def restore(self) -> None:
         """Goes back to the newest intact checkpoint, if there is one, and drops what came after it."""
-        if found := self.run.checkpoints.newest_state(self.console.warn):
+        if found := checkpoint_to_resume(self.run, self.config.train, self.console.warn):
             state, replay = found
             self.interaction.load_state_dict(state["interaction"], replay, self.console.warn)
             restore_global_streams(state["streams"], self.config.device)
             self.latest, self.best, self.clock.earlier = state["latest"], state["best"], state["seconds"]
             self.saving_seconds = state["saving_seconds"]
+            self._training_seconds = state.get("training_seconds", state["seconds"])
             self._due.log.last, self._due.eval.last = state["logged"], state["evaluated"]
             self._due.checkpoint.last = self.steps
             self._next_save_time += self.clock()
@@ -95,13 +106,14 @@ class Trainer:
         if self.config.train.log_episodes:
             self.interaction.table = EpisodeTable(self.run.path / EPISODES_FILE, self.spec.agents)
 
-    def train(self, loggers: Loggers, events: Events, stop: StopRequest) -> bool:
+    def train(self, loggers: Loggers, events: Events, stop: StopRequest, watchdog: Watchdog) -> bool:
         """Trains until the budget is spent (true) or a stop is requested (false), and saves either way."""
-        self._events = events
+        self._events, self._watchdog = events, watchdog
+        omissions = Omissions(self.config, self.warn)
         showcase = Showcase(self.config, self.run, self.steps, self.console.warn)
         while True:
             steps, seconds = self.steps, self.clock()
-            used = budget_used(self.config.train, steps, self.interaction.episodes, seconds)
+            used = budget_used(self.config.train, steps, self.interaction.episodes, self._training_seconds)
             try:
                 self._report(loggers, stop, final=used >= 1 or bool(self.goal.reached))
             except Stopped:
@@ -110,6 +122,8 @@ class Trainer:
             finished = used >= 1 or bool(self.goal.reached)  # the evaluation may have reached the goal
             if showcase.due(steps, final=finished):
                 showcase.show(steps, self.interaction.policies(), loggers, stop)
+            if not self.interaction.episodes:
+                omissions.no_episode_after(steps // self.interaction.env.worlds, final=finished)
             self.console.progress(used, steps, self.latest)
             if finished or stop():
                 self._save()
@@ -117,7 +131,9 @@ class Trainer:
             due = self._due.checkpoint.due(steps) or seconds >= self._next_save_time
             if due or self.interaction.save_requested:
                 self._save()
-            if ended := self.interaction.turn():
+            started, ended = time.monotonic(), self.interaction.turn()
+            self._training_seconds += time.monotonic() - started
+            if ended:
                 self.goal.add_episodes(ended, self.interaction.ages, self._now())
             if self.interaction.measures:
                 self.goal.add_measures(self.interaction.measures, self._now())
@@ -163,9 +179,12 @@ class Trainer:
         if self._eval_env is None:
             return {}
         config = self.config
-        return summarise(
-            play(self._eval_env, policies, config.eval, evaluation_seed(config.seed), config.device, stop)
+        episodes = play(
+            self._eval_env, policies, config.eval, evaluation_seed(config.seed), config.device, stop
         )
+        if policies is self._policies:
+            warn_if_all_cut_off(episodes, config.eval, self.warn)
+        return summarise(episodes)
 
     def _checked_weights(self) -> Tree:
         """The losses are checked at every turn, but the very last update may still have gone wrong."""
@@ -175,6 +194,10 @@ class Trainer:
         return weights
 
     def _save(self) -> None:
+        with self._watchdog.paused():
+            self._write_checkpoint()
+
+    def _write_checkpoint(self) -> None:
         started, settings = self.clock(), self.config.checkpoint
         self._checked_weights()
         self._metrics.sync()
@@ -191,10 +214,11 @@ class Trainer:
             "evaluated": self._due.eval.last,
             "seconds": started,
             "saving_seconds": self.saving_seconds,
+            "training_seconds": self._training_seconds,
         }
         self.run.checkpoints.save_state(self.steps, state, replay if settings.replay else {}, settings.keep)
         self._save_policies()
-        self.run.update_record(steps=self.steps)
+        self.run.update_record(steps=self.steps, logged=self.logged)
         took = self.clock() - started
         self.saving_seconds += took
         self._due.checkpoint.last = self.steps
@@ -203,7 +227,7 @@ class Trainer:
 
     def _save_policies(self) -> None:
         last = {"step": self.steps, "teams": self.interaction.policies()}
-        self.run.checkpoints.save_policy("last", last)
-        self.run.checkpoints.save_policy("best", self.best or last)
+        self.run.checkpoints.keep_policy("last", last)
+        self.run.checkpoints.keep_policy("best", self.best or last)
         if self.config.checkpoint.policies:
-            self.run.checkpoints.save_policy(self.steps, last)
+            self.run.checkpoints.keep_policy(self.steps, last)

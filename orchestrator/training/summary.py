@@ -7,9 +7,8 @@ from orchestrator.base.text import command, duration, short_path
 from orchestrator.config.schema import StopSettings
 from orchestrator.contracts.environment import Environment
 from orchestrator.contracts.spec import EnvSpec
-from orchestrator.store.metrics import read_metrics
 from orchestrator.store.run_dir import RunDir
-from orchestrator.training.curve import text_curve
+from orchestrator.training.curve import Rows, text_curve
 
 
 def headline_metrics(spec: EnvSpec) -> list[str]:
@@ -18,17 +17,22 @@ def headline_metrics(spec: EnvSpec) -> list[str]:
     return [*returns, *spec.stats]
 
 
-def finished_text(run: RunDir, record: Mapping[str, Any], env: Environment, stop: StopSettings) -> str:
+def finished_text(
+    run: RunDir, record: Mapping[str, Any], rows: Rows, env: Environment, stop: StopSettings, trained: bool
+) -> str:
     spec, has_pictures = env.spec, type(env).render is not Environment.render
     metrics, baseline = record["metrics"], record["random_baseline"]
     source = "eval" if "eval/return" in metrics else "train"
     names = [name for short in headline_metrics(spec) if (name := f"{source}/{short}") in metrics]
     lines = ["", f"Finished {record['steps']:,} steps in {duration(record['seconds'])}.", ""]
     if names:
-        if curve := text_curve(read_metrics(run.metrics_file), names[0]):
+        if curve := text_curve(rows, names[0]):
             lines += [*curve, ""]
         width = max(map(len, names))
-        lines.append(f"  {'':{width}}  {'trained':>10}" + (f"  {'random':>10}" if baseline else ""))
+        lines.append(
+            f"  {'':{width}}  {'trained' if trained else 'no update':>10}"
+            + (f"  {'random':>10}" if baseline else "")
+        )
         for name in names:
             random = f"  {baseline[name]:10.2f}" if name in baseline else ""
             lines.append(f"  {name:{width}}  {metrics[name]:10.2f}{random}")

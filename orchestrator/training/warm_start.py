@@ -9,6 +9,7 @@ from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.learner import Learner, Parent
 from orchestrator.contracts.spec import EnvSpec
 from orchestrator.play.saved_policy import require_same_spaces
+from orchestrator.store.health import open_run
 from orchestrator.store.run_dir import RunDir
 from orchestrator.store.stored_plugins import stored_algorithms
 
@@ -21,10 +22,10 @@ def warm_start(config: RunConfig, spec: EnvSpec, learners: Mapping[str, Learner]
     for team, paths in init.mix.items():
         if team not in learners:
             raise UserError(f"{config.task} has no team {team!r}. {suggest(team, learners, 'init.mix.')}")
-        _mix(config, spec, team, learners[team], [RunDir.open(path) for path in paths], warn)
+        _mix(config, spec, team, learners[team], [open_run(path, "spec", warn=warn) for path in paths], warn)
     left = [team for team in learners if team not in init.mix and config.algo_of(team).plugin.learns]
     if init.run is not None and left:
-        source = RunDir.open(init.run)
+        source = open_run(init.run, "spec", warn=warn)
         parents = _parents_in(source, config, left, warn)
         if not parents:
             raise _no_such_team(source, "init.run needs a team with the same name and algorithm")
@@ -72,7 +73,14 @@ def _parents_in(source: RunDir, config: RunConfig, teams: Sequence[str], warn: W
     """Those of the teams that the source has, under the same algorithm."""
     trained, groups = stored_algorithms(source), source.spec().teams
     policies = source.checkpoints.load_policy(config.init.checkpoint)["teams"]
-    found = source.checkpoints.newest_state(warn, with_replay=False)
+    try:
+        found = source.checkpoints.newest_state(warn, with_replay=False)
+    except UserError:
+        found = None
+    if not found:
+        warn(
+            f"{source.path} has no intact checkpoint, so only its policy is taken, and critics start afresh."
+        )
     states = found[0]["interaction"]["learners"] if found else {}
     return {
         team: Parent(groups[team], policies[team], states.get(team))

@@ -7,7 +7,9 @@ import pytest
 import yaml
 
 from orchestrator.cli import main
+from orchestrator.config.migration import WHOLE_CONFIG
 from orchestrator.config.yaml_files import merge, nest
+from orchestrator.store.run_dir import RunDir
 
 
 @pytest.fixture
@@ -18,6 +20,8 @@ def make_run():
         folder = Path(path)
         folder.mkdir(parents=True)
         config = {"env": {"name": "maze"}, "algo": {"name": "a", "lr": 0.1}, "seed": seed}
+        config = {key: {} for key in WHOLE_CONFIG} | {"format": 2, "preset": None, "tuned": True} | config
+        config["stop"] = {"mode": "max"}
         config = merge(config, nest({key.replace("__", "."): value for key, value in settings.items()}))
         rows = [
             {"step": at * every, "time": at + 1.0, "eval/return": value, "eval/cost": -value}
@@ -29,6 +33,8 @@ def make_run():
         (folder / "run.json").write_text(json.dumps(record | {"error": error}))
         (folder / "spec.json").write_text(json.dumps({"groups": [{"team": team} for team in teams]}))
         (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        for which in ("last", "best"):
+            RunDir(folder).checkpoints.save_policy(which, {"step": record["steps"]})
         return folder
 
     return make

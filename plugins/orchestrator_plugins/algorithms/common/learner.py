@@ -26,6 +26,7 @@ from orchestrator_plugins.algorithms.common.options import LearnerOptions
 Numbers = TypeVar("Numbers", Tensor, NDArray[np.float32])
 
 FORMAT = 2
+_LEAST_LIKELY_FRACTION = 0.005  # a smaller one was probably meant as the final value itself
 _EASING_UPDATES = 200  # Adam's first steps are full-sized whatever the gradient, and would undo good weights
 
 
@@ -58,6 +59,21 @@ class NetworkLearner(Learner):
         self.targets, self.inherited = {}, False
         if options.attention and options.sort_entities and not options.legacy_inputs:
             context.warn("Entities are not sorted, as attention reads them in no order.")
+        self._announce_schedules()
+
+    def _announce_schedules(self) -> None:
+        continuous = any(group.actions.continuous for group in self.context.groups)
+        for name in ("lr", "epsilon", *["noise"] * continuous):
+            if (fraction := getattr(self.options, f"{name}_final", 1)) == 1:
+                continue
+            first = getattr(self.options, name)
+            self.context.note(f"{name} falls from {first:g} to {first * fraction:g}")
+            if 0 < fraction < min(first, _LEAST_LIKELY_FRACTION):
+                self.context.warn(
+                    f"algo.{name}_final={fraction:g} is a fraction of algo.{name}, which so ends at "
+                    f"{first * fraction:g}. To end at {fraction:g}, "
+                    f"set algo.{name}_final={fraction / first:g}."
+                )
 
     @abstractmethod
     def build_optimisers(self) -> None:

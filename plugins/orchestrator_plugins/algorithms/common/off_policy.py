@@ -1,5 +1,6 @@
 """The loop of learners with a replay buffer: store each step, and make the updates that are due."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -98,6 +99,9 @@ class OffPolicyLearner(NetworkLearner):
     def inherit(self, parents: Sequence[Parent]) -> None:
         super().inherit(parents)
         self.schedule.random_until = 0
+
+    def first_update_step(self) -> int:
+        return math.ceil(self.options.warmup + self.options.update_every)
 
     def abandon_episodes(self) -> None:
         self.replay.abandon_episodes()

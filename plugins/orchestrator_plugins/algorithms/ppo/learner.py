@@ -191,6 +191,9 @@ class Ppo(NetworkLearner):
             )
         return critic.returns.restore(values), critic.returns.restore(next_values)
 
+    def first_update_step(self) -> int:
+        return self.options.rollout_steps * self.context.worlds
+
     def abandon_episodes(self) -> None:
         self.policy.reset(0)
         self.rollout.abandon_episodes()

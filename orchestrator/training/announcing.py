@@ -1,0 +1,57 @@
+"""What a run says of its task when it starts, and of what has not happened as it goes."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from orchestrator.config.schema import RunConfig
+from orchestrator.contracts.learner import Learner
+from orchestrator.contracts.spec import EnvSpec, Group
+
+_MOST_NAMES = 4
+
+
+def task_lines(config: RunConfig, spec: EnvSpec) -> Iterator[str]:
+    for team, groups in spec.teams.items():
+        for group in groups:
+            masks = ", masked" * group.masked
+            seen = f"observes {_observed(group)}; actions: {group.actions}{masks}"
+            yield f"team {team} ({config.algo_of(team).name}): {_names(group)}; {seen}"
+
+
+def _names(group: Group) -> str:
+    if group.size <= _MOST_NAMES:
+        return ", ".join(group.agents)
+    return f"{group.size} agents, {group.agents[0]} to {group.agents[-1]}"
+
+
+def _observed(group: Group) -> str:
+    images = [part for part in group.parts if part.kind == "image"]
+    numbers = group.observation_size - sum(part.size for part in images)
+    pictures = [f"an image of {'x'.join(map(str, part.shape))}" for part in images]
+    return " and ".join([f"{numbers:,} value{'s' * (numbers != 1)}"] * bool(numbers) + pictures)
+
+
+def not_yet_updated(learners: Mapping[str, Learner], steps: int) -> dict[str, int]:
+    """By team, the step of a first update that is still to come."""
+    first = {team: learner.first_update_step() for team, learner in learners.items()}
+    return {team: step for team, step in first.items() if step is not None and steps < step}
+
+
+class Omissions:
+    """Each is said once."""
+
+    def __init__(self, config: RunConfig, warn: Callable[[str], None]) -> None:
+        self._config, self._warn = config, warn
+        self._said_no_episode = False
+
+    def no_episode_after(self, turns: int, final: bool) -> None:
+        """To be called while no training episode has ended."""
+        if not self._said_no_episode and turns and (final or turns >= self._config.eval.max_steps):
+            self._said_no_episode = True
+            advice = (
+                " If it never ends one, set env.max_steps."
+                if hasattr(self._config.env.options, "max_steps")
+                else ""
+            )
+            self._warn(
+                f"No episode of {self._config.task} has ended in {turns:,} steps of each world.{advice}"
+            )

@@ -1,0 +1,32 @@
+"""Writes a run's lost spec and policies again, from its config and its newest checkpoint."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from orchestrator.base.errors import ignore
+from orchestrator.config.schema import RunConfig
+from orchestrator.play.assembly import build_env, build_learners
+from orchestrator.play.randomness import seeded_global_streams
+from orchestrator.store.run_dir import RunDir
+
+
+def rebuild(run: RunDir, config: RunConfig, spec: bool) -> Iterator[str]:
+    """`spec` says whether that is lost too."""
+    checkpoints = run.checkpoints
+    with seeded_global_streams(0, config.device), closing(build_env(config, "train", None)) as env:
+        if spec:
+            run.write_spec(env.spec)
+            yield "Wrote spec.json again, from the environment as it is now."
+        lost = checkpoints.lost_policies()
+        if not lost or not (found := checkpoints.newest_state(ignore, with_replay=False)):
+            return
+        state, _ = found
+        if (step := state["interaction"]["steps"]) < run.record()["steps"]:
+            return  # an earlier policy would pass for the last
+        learners = build_learners(config, env, run.record()["horizon"], resuming=True)
+        for team, learner in learners.items():
+            learner.load_state_dict(state["interaction"]["learners"][team])
+        last = {"step": step, "teams": {team: own.policy.state_dict() for team, own in learners.items()}}
+        for which in lost:
+            checkpoints.save_policy(which, last if which == "last" else state["best"] or last)
+            yield f"Wrote the {which} policy again, from the checkpoint of step {step:,}."

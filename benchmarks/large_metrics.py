@@ -1,4 +1,4 @@
-"""The memory that `status`, `report` and `resume` take for a metrics file of a million rows, past their start-up.
+"""The memory that `status`, `report` and `resume` take for a million rows of metrics, past their start-up.
 
     python benchmarks/large_metrics.py
 
@@ -52,7 +52,8 @@ def main() -> int:
             more = ["train.steps=40"] * (verb == "resume")
             extra = peak_bytes(verb, large, *more) - peak_bytes(verb, small, *more)
             print(
-                f"{verb}: {extra / 1e6:.0f} MB more for a file of {size / 1e6:.0f} MB: {extra / size:.2f} times (at most {most})"
+                f"{verb}: {extra / 1e6:.0f} MB more for a file of {size / 1e6:.0f} MB: "
+                f"{extra / size:.2f} times (at most {most})"
             )
             met &= extra <= most * size
     return not met

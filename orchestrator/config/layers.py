@@ -9,7 +9,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from orchestrator.base.errors import UserError
 from orchestrator.base.file_names import CONFIG, RECORD
-from orchestrator.config.migration import upgraded_config, with_new_names
+from orchestrator.config.migration import is_whole, upgraded_config, with_new_names
 from orchestrator.config.overrides import CHOSEN, read_overrides
 from orchestrator.config.schema import BUDGETS, PLUGIN_SECTIONS
 from orchestrator.config.yaml_files import merge, nest, read_yaml
@@ -42,6 +42,8 @@ def file_layer(path: Path) -> Layer:
     # A run may come from a stranger, and an interpolation can read environment variables.
     if (path.parent / RECORD).exists() and "${" in repr(data):
         raise UserError(f"{path} belongs to a run, so it must be plain data, but it holds a ${{...}}.")
+    if path.name == CONFIG and (path.parent / RECORD).exists() and not is_whole(data):
+        raise UserError(f"{path.parent} is damaged: {CONFIG} is cut short. Restore that file from a copy.")
     data = upgraded_config(data)
     if isinstance(names := data.get("logger"), str | list):
         data["logger"] = {str(name): {} for name in ([names] if isinstance(names, str) else names)}

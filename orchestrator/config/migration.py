@@ -40,6 +40,12 @@ def require_readable_format(stored: object, source: object) -> None:
         )
 
 
+def is_whole(config: Mapping[str, Any]) -> bool:
+    """Whether a run's config has its last line, stop.mode. A missing line would take today's default."""
+    stop = config.get("stop")
+    return config.keys() >= WHOLE_CONFIG and isinstance(stop, dict) and stop.get("mode") in ("max", "min")
+
+
 def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     """Anything but a whole config of format 1 comes back as it is."""
     if "format" in config or not config.keys() >= WHOLE_CONFIG:

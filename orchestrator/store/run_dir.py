@@ -13,7 +13,7 @@ import yaml
 from orchestrator.base.errors import UserError
 from orchestrator.base.file_names import CONFIG, MANIFEST, RECORD
 from orchestrator.base.text import command, redact, short_path
-from orchestrator.config.migration import FORMAT, WHOLE_CONFIG, require_readable_format, upgraded_config
+from orchestrator.config.migration import FORMAT, is_whole, require_readable_format, upgraded_config
 from orchestrator.contracts.spec import EnvSpec
 from orchestrator.store.atomic import PARTIAL, write_text
 from orchestrator.store.checkpoints import Checkpoints
@@ -106,13 +106,7 @@ class RunDir:
     def config(self) -> dict[str, Any]:
         """Its `plugins` are the run's own copies, wherever the run has been moved."""
         config = self._read(CONFIG)
-        # The last line is stop.mode, and whatever is missing would silently take today's default.
-        stop = config.get("stop")
-        if (
-            not config.keys() >= WHOLE_CONFIG
-            or not isinstance(stop, dict)
-            or stop.get("mode") not in ("max", "min")
-        ):
+        if not is_whole(config):
             raise Damaged(self.path, f"{CONFIG} is cut short, or lacks a section")
         config = upgraded_config(config)
         copies = [str(self.plugins_dir / Path(str(file)).name) for file in config.get("plugins") or []]

@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
 
@@ -31,16 +32,17 @@ def test_a_curve_takes_evenly_spaced_rows_and_the_last_of_a_long_file_in_little_
     file = Path("metrics.jsonl")
     with file.open("w") as lines:
         for step in range(30_001):
-            print(json.dumps({"step": step, **({"eval/length": 1} if step % 7001 == 0 else {})}), file=lines)
+            print(
+                json.dumps(
+                    {"step": step, "note": "x" * 60, **({"eval/length": 1} if step % 7001 == 0 else {})}
+                ),
+                file=lines,
+            )
     tracemalloc.start()
     kept, last = metrics.thinned_metrics(file, most=50), metrics.last_row(file, "absent")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     steps = [row["step"] for row in kept if "eval/length" not in row]
     assert [row["step"] for row in kept if "eval/length" in row] == list(range(0, 30_001, 7001))
-    assert (
-        25 <= len(steps) <= 51
-        and steps[-1] == 30_000
-        and max(b - a for a, b in zip(steps, steps[1:], strict=False)) < 1300
-    )
+    assert 25 <= len(steps) <= 51 and steps[-1] == 30_000 and max(b - a for a, b in pairwise(steps)) < 1300
     assert last == {} and peak < file.stat().st_size

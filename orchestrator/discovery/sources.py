@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+import traceback
 from functools import reduce
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
@@ -10,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from orchestrator.base.errors import UserError, describe, suggest
+from orchestrator.discovery.neighbours import is_library, prepare_imports, search_in
 
 
 def _split(reference: str) -> tuple[str, str]:
@@ -28,7 +30,7 @@ def anchored(reference: str) -> str:
 
 
 def load_source(reference: str) -> Any:
-    """The module, or the named thing in it. This runs the code. A file can import the files beside it."""
+    """The module, or the named thing in it. This runs the code. A file imports those beside it first."""
     source, name = _split(reference)
     try:
         module = (
@@ -39,7 +41,7 @@ def load_source(reference: str) -> Any:
     except UserError:
         raise
     except Exception as error:
-        raise UserError(f"Cannot load {source}: {describe(error)}") from error
+        raise UserError(f"Cannot load {source}: {describe(error)}{_line_of(error)}") from error
     try:
         return reduce(getattr, name.split("."), module) if name else module
     except AttributeError:
@@ -47,8 +49,17 @@ def load_source(reference: str) -> Any:
         raise UserError(f"{source} has no {name}. {suggest(name, public)}") from None
 
 
+def _line_of(error: Exception) -> str:
+    """The last line of the user's own code that it came through."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        if file.is_file() and not is_library(file) and file.parent != Path(__file__).parent:
+            return f" ({file}:{frame.lineno})"
+    return ""
+
+
 def _load_module(name: str) -> ModuleType:
-    _search_in(Path.cwd())  # `python -m` looks there, but the console script does not
+    search_in(Path.cwd())  # `python -m` looks there, but the console script does not
     return import_module(name)
 
 
@@ -56,12 +67,14 @@ def _load_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
     code = path.read_bytes()
+    package = prepare_imports(path, code)
     # Named by its content: loaded once, yet again after an edit in a long-lived process.
     name = f"{path.stem}_{hashlib.sha256(bytes(path) + code).hexdigest()[:12]}"
+    if package:
+        name = f"{import_module(package).__name__}.{name}"
     if name not in sys.modules:
         spec = spec_from_file_location(name, path)
         assert spec
-        _search_in(path.parent)
         sys.modules[name] = module_from_spec(spec)
         try:
             exec(compile(code, path, "exec"), vars(sys.modules[name]))
@@ -69,8 +82,3 @@ def _load_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
-
-
-def _search_in(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))

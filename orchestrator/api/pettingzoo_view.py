@@ -34,11 +34,11 @@ def _observation_space(group: Group) -> spaces.Space[Any]:
             return spaces.Discrete(part.size, start=part.start[0])
         if part.kind != "mask":
             return spaces.Box(-np.inf, np.inf, part.shape, np.float32)
-        masks = [spaces.MultiBinary(size) for size in group.actions.branches]
+        masks = [spaces.MultiBinary(size) for size in part.shape or group.actions.branches]
         return masks[0] if len(masks) == 1 else spaces.Tuple(masks)
 
     parts = group.parts or (Part(shape=(group.observation_size,)),)
-    return nest([(part.path, leaf(part)) for part in parts], spaces.Tuple, spaces.Dict)
+    return nest([(part, leaf(part)) for part in parts], spaces.Tuple, spaces.Dict)
 
 
 def _nested_action_space(space: ActionSpace) -> spaces.Space[Any]:
@@ -56,7 +56,7 @@ def _nested_action_space(space: ActionSpace) -> spaces.Space[Any]:
         sizes = np.fromiter(branches, np.int64, part.size).reshape(part.shape)
         return spaces.MultiDiscrete(sizes, start=np.resize(part.start, part.shape))
 
-    return nest([(part.path, leaf(part)) for part in space.parts], spaces.Tuple, spaces.Dict)
+    return nest([(part, leaf(part)) for part in space.parts], spaces.Tuple, spaces.Dict)
 
 
 def _native_mask(space: ActionSpace, mask: Array) -> Any:

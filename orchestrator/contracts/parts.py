@@ -1,7 +1,7 @@
 """How nested observations and actions of an outside environment map onto flat arrays."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -20,7 +20,7 @@ class Part:
     | `values` | its numbers, divided by `scale` | the next continuous values |
     | `image` | the same, of shape (height, width, channels), or (channels, height, width) | |
     | `choice` | a whole number from `start` on, one-hot in `shape[0]` | the next branches, plus `start` |
-    | `mask` | nothing: it is the action mask | |
+    | `mask` | nothing: it is the action mask or, with a shape, the next piece of it | |
 
     An image with the scale 255 holds bytes, and a replay buffer keeps it so.
     """
@@ -34,11 +34,14 @@ class Part:
     channels_first: bool = False
     dtype: str | None = None
     """Of an action, if neither float32 nor int64."""
+    dict_levels: tuple[int, ...] = ()
+    """The places in `path` that are keys of a dict, though that dict's keys are 0, 1 and so on."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", tuple(self.path))
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
         object.__setattr__(self, "start", tuple(int(first) for first in self.start))
+        object.__setattr__(self, "dict_levels", tuple(self.dict_levels))
 
     @property
     def size(self) -> int:
@@ -50,7 +53,8 @@ class Part:
             for key in self.path:
                 nested = nested[key]
         except (KeyError, IndexError, TypeError) as error:
-            raise ValueError(f"it lacks {list(self.path)}") from error
+            has = f", and has the keys {list(nested)}" if isinstance(nested, Mapping) else ""
+            raise ValueError(f"it lacks {list(self.path)}{has}") from error
         return nested
 
 
@@ -60,10 +64,14 @@ def flatten_observation(parts: Sequence[Part], nested: Any, out: Array) -> Array
     for part in parts:
         given = part.pick(nested)
         if part.kind == "mask":
-            mask = np.hstack(given) if isinstance(given, tuple | list) else np.asarray(given)
+            if given is not None or part.shape:  # None allows everything
+                piece = np.ones(part.shape, bool) if given is None else _joined(given)
+                mask = piece if mask is None else np.concatenate([mask, piece])
             continue
         leaf = np.asarray(given)
         where = f"its part {list(part.path)}" if part.path else "it"
+        if leaf.dtype == object and isinstance(given, Mapping):
+            raise ValueError(f"{where} is a dict with the keys {list(given)}, but its space is not a Dict")
         if part.kind == "choice":
             if leaf.size != 1 or (index := leaf.item() - part.start[0]) not in range(part.size):
                 raise ValueError(f"{where} is {leaf}, which is not among its {part.size} choices")
@@ -77,51 +85,64 @@ def flatten_observation(parts: Sequence[Part], nested: Any, out: Array) -> Array
     return mask
 
 
+def _joined(mask: Any) -> Array:
+    if isinstance(mask, tuple | list) and mask and isinstance(mask[0], tuple | list | np.ndarray):
+        return np.concatenate([_joined(piece) for piece in mask])
+    return np.ravel(mask)
+
+
 def nest_observation(parts: Sequence[Part], flat: Array, mask: Any) -> Any:
     """The inverse of `flatten_observation`. Numbers come back as float32."""
-    leaves, at = [], 0
+    leaves: list[tuple[Part, Any]] = []
+    at, masked = 0, 0
     for part in parts:
         own, at = flat[at : at + part.size], at + part.size
-        if part.kind == "mask":
-            leaves.append((part.path, mask))
+        if part.kind == "mask" and part.shape:
+            leaves.append((part, _joined(mask)[masked : masked + part.shape[0]]))
+            masked += part.shape[0]
+        elif part.kind == "mask":
+            leaves.append((part, mask))
         elif part.kind == "choice":
-            leaves.append((part.path, int(own.argmax()) + part.start[0]))
+            leaves.append((part, int(own.argmax()) + part.start[0]))
         else:
-            leaves.append((part.path, (own * np.float32(part.scale)).reshape(part.shape)))
+            leaves.append((part, (own * np.float32(part.scale)).reshape(part.shape)))
     return nest(leaves)
 
 
 def nest_action(parts: Sequence[Part], discrete: Array, continuous: Array) -> Any:
-    leaves: list[tuple[tuple[str | int, ...], Any]] = []
+    leaves: list[tuple[Part, Any]] = []
     used = {"choice": 0, "values": 0}
     for part in parts:
         taken = slice(used[part.kind], used[part.kind] + part.size)
         used[part.kind] += part.size
         if part.kind == "choice" and not part.shape:
-            leaves.append((part.path, int(discrete[taken.start]) + part.start[0]))
+            leaves.append((part, int(discrete[taken.start]) + part.start[0]))
         elif part.kind == "choice":
             leaves.append(
-                (part.path, (discrete[taken] + part.start).astype(part.dtype or "int64").reshape(part.shape))
+                (part, (discrete[taken] + part.start).astype(part.dtype or "int64").reshape(part.shape))
             )
         else:
-            leaves.append((part.path, continuous[taken].astype(part.dtype or "float32").reshape(part.shape)))
+            leaves.append((part, continuous[taken].astype(part.dtype or "float32").reshape(part.shape)))
     return nest(leaves)
 
 
 def nest(
-    leaves: Sequence[tuple[tuple[str | int, ...], Any]],
+    leaves: Sequence[tuple[Part, Any]],
     as_tuple: Callable[[Any], Any] = tuple,
     as_dict: Callable[[Any], Any] = dict,
+    level: int = 0,
 ) -> Any:
-    """Puts each leaf at the end of its path."""
-    if not leaves[0][0]:
+    """Puts each leaf at the end of its part's path."""
+    first = leaves[0][0]
+    if len(first.path) == level:
         return leaves[0][1]
-    keys = dict.fromkeys(path[0] for path, _ in leaves)
+    keys = dict.fromkeys(part.path[level] for part, _ in leaves)
     children = {
-        key: nest([(path[1:], leaf) for path, leaf in leaves if path[0] == key], as_tuple, as_dict)
+        key: nest([each for each in leaves if each[0].path[level] == key], as_tuple, as_dict, level + 1)
         for key in keys
     }
-    return as_tuple(children.values()) if list(keys) == list(range(len(keys))) else as_dict(children)
+    is_tuple = list(keys) == list(range(len(keys))) and level not in first.dict_levels
+    return as_tuple(children.values()) if is_tuple else as_dict(children)
 
 
 def flatten_action(parts: Sequence[Part], nested: Any) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ A key that a config lacks takes today's default, so each option that is newer th
 in with the value that gives its behaviour. An algorithm's options class may have:
 
     renamed = {"old": ("new", convert)}     both for stored configs and for what users type
-    from_format_1(stored) -> options        a class method
+    from_format_1(stored) -> options        a class method, which an environment's may have too
 """
 
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from orchestrator.base.errors import UserError
-from orchestrator.contracts.plugin import AlgoPlugin
+from orchestrator.contracts.plugin import AlgoPlugin, EnvPlugin
 from orchestrator.discovery.registry import registry
 
 FORMAT = 2
@@ -58,7 +58,14 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
             own = upgraded_algorithm(own) if "name" in own else with_new_names(own, algo.get("name"), team)
         teams[team] = own
     evaluation = {"deterministic": True, **config["eval"]}
-    return {"format": FORMAT, **config, "algo": algo, "teams": teams, "eval": evaluation}
+    env = _upgraded_env(config["env"])
+    return {"format": FORMAT, **config, "env": env, "algo": algo, "teams": teams, "eval": evaluation}
+
+
+def _upgraded_env(stored: Any) -> Any:
+    name = stored.get("name") if isinstance(stored, dict) else None
+    upgrade = getattr(_options_class(name, EnvPlugin), "from_format_1", None)
+    return upgrade(stored) if upgrade else stored
 
 
 def upgraded_algorithm(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,7 +85,7 @@ def with_new_names(options: Mapping[str, Any], algo: object, path: str) -> dict[
     return found
 
 
-def _options_class(algo: object) -> type | None:
+def _options_class(name: object, kind: type[AlgoPlugin | EnvPlugin] = AlgoPlugin) -> type | None:
     with suppress(UserError):  # a missing plugin is reported by whoever needs it
-        return registry().get(AlgoPlugin, str(algo)).options
+        return registry().get(kind, str(name)).options
     return None

@@ -5,9 +5,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from orchestrator import Actions, EnvContext, Environment, Step, View
+from orchestrator import Actions, EnvContext, Environment, Step, UserError, View
+from orchestrator_plugins.envs.adapters.faults import EnvironmentFault
+from orchestrator_plugins.envs.adapters.flags import FlagStats
 from orchestrator_plugins.envs.adapters.options import SingleWorldOptions
+from orchestrator_plugins.envs.adapters.remarks import Remarks
+from orchestrator_plugins.envs.adapters.rivalry import TeamWatch
 from orchestrator_plugins.envs.adapters.sights import Array, Sights
+from orchestrator_plugins.envs.adapters.trial import try_one_step
 from orchestrator_plugins.envs.adapters.workers import GameProcess
 from orchestrator_plugins.envs.adapters.worlds import GameBatch, GameStep
 
@@ -15,18 +20,32 @@ from orchestrator_plugins.envs.adapters.worlds import GameBatch, GameStep
 class Adapter(Environment):
     def __init__(self, options: SingleWorldOptions, context: EnvContext) -> None:
         self.worlds = context.worlds
+        remarks = Remarks(context.warn, context.note)
         self._worlds = (
-            _SpreadWorlds(options, context)
+            _SpreadWorlds(remarks, options, context)
             if options.workers
-            else GameBatch(options, range(context.worlds), context.seed, context.render)
+            else GameBatch(remarks, options, range(context.worlds), context.seed, context.render)
         )
         self.spec = self._worlds.spec
+        self._flags = FlagStats(self.spec, options, remarks)
+        self._teams = TeamWatch(self.spec, options, context)
+        self._stepped = False
+        try_one_step(self, options)
+        self._stepped = False
 
     def reset(self, seed: int) -> View:
-        return self._worlds.reset(seed).view(self.spec)
+        try:
+            return self._worlds.reset(seed).view(self.spec)
+        except EnvironmentFault as fault:
+            if self._stepped:
+                raise
+            raise UserError(str(fault)) from fault
 
     def step(self, actions: Mapping[str, Actions]) -> Step:
+        self._stepped = True
         outcome = self._worlds.step(actions)
+        self._flags.extend(outcome.stats, outcome.flags)
+        self._teams.see(outcome.rewards)
         view = outcome.next.view(self.spec)
         rewards, terminated, truncated = (
             {group: array[:, columns].copy() for group, columns in self.spec.columns.items()}
@@ -43,14 +62,14 @@ class Adapter(Environment):
 
 
 class _SpreadWorlds:
-    def __init__(self, options: SingleWorldOptions, context: EnvContext) -> None:
+    def __init__(self, remarks: Remarks, options: SingleWorldOptions, context: EnvContext) -> None:
         count = min(options.workers, context.worlds)
         edges = [context.worlds * index // count for index in range(count + 1)]
         self._shares = [range(start, stop) for start, stop in pairwise(edges)]
         self._workers: list[GameProcess] = []
         try:
             for share in self._shares:
-                self._workers.append(GameProcess(share))
+                self._workers.append(GameProcess(share, remarks))
                 self._workers[-1].send("build", options, share, context.seed, context.render)
             self.spec, *_ = [worker.receive() for worker in self._workers]
         except BaseException:
@@ -93,4 +112,5 @@ def _joined(shares: Sequence[GameStep]) -> GameStep:
             name: np.concatenate([s.stats.get(name, np.full(s.rewards.shape, np.nan)) for s in shares])
             for name in names
         },
+        frozenset().union(*(share.flags for share in shares)),
     )

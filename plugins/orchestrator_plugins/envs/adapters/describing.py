@@ -1,44 +1,157 @@
 """Reads a game's spec from its spaces and its first reset."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
-from orchestrator import EnvSpec, UserError
+from orchestrator import ActionSpace, EnvSpec, Part, UserError
+from orchestrator_plugins.envs.adapters.faults import Misfit, pointer
+from orchestrator_plugins.envs.adapters.game import Game
+from orchestrator_plugins.envs.adapters.masks import (
+    MASK_NAMES,
+    OutsideMasks,
+    find_outside_masks,
+    follows_actions,
+    is_mask,
+    mask_pieces,
+)
 from orchestrator_plugins.envs.adapters.options import PettingZooOptions, SingleWorldOptions
+from orchestrator_plugins.envs.adapters.remarks import Remarks
 from orchestrator_plugins.envs.adapters.roster import Spaces, make_groups
-from orchestrator_plugins.envs.adapters.spaces import MASK, action_space, observation_parts
+from orchestrator_plugins.envs.adapters.spaces import (
+    MASK,
+    action_space,
+    made_up_bounds,
+    observation_parts,
+    with_dict_levels,
+)
 
 
-def describe_game(game: Any, options: SingleWorldOptions) -> EnvSpec:
-    first = game.reset(seed=0)
-    if not (isinstance(first, tuple) and len(first) == 2 and all(isinstance(x, Mapping) for x in first)):
-        raise UserError(f"The reset of {options.id} must give two dicts by agent: observations and infos.")
-    # An agent that joins later has no info yet, so one mask speaks for all.
-    masks_in_info = any(isinstance(info, Mapping) and MASK in info for info in first[1].values())
-    agents = {}
+def describe_game(game: Game, options: SingleWorldOptions, remarks: Remarks) -> tuple[EnvSpec, OutsideMasks]:
+    with _blaming(game, "reset", f"The reset of {options.id} does not work"):
+        observations, infos = game.reset(0)
+    actions, parts = {}, {}
     for agent in game.possible_agents:
-        try:
-            actions = action_space(game.action_space(agent), options.action_bound)
-            parts = observation_parts(game.observation_space(agent), bool(actions.branches))
-        except ValueError as error:
-            raise UserError(f"The spaces of {agent} in {options.id} cannot be used: {error}") from error
-        masked = bool(actions.branches) and (masks_in_info or parts[0].kind == "mask")
-        agents[str(agent)] = Spaces(parts, actions, masked)
-    own_limit = getattr(getattr(game, "unwrapped", game), "max_cycles", None)
-    limits = [limit for limit in (options.max_steps, own_limit) if isinstance(limit, int) and limit > 0]
-    return EnvSpec(
-        make_groups(agents, options.teams),
+        what = f"The spaces of {agent} in {options.id} cannot be used"
+        with _blaming(game, "action_space", what):
+            actions[agent] = _actions(game.space("action", agent), options, remarks)
+        with _blaming(game, "observation_space", what):
+            space = game.space("observation", agent)
+            parts[agent] = _parts(space, _example(game, agent, observations), actions[agent], options)
+    inside = {agent: own[0].path[0] for agent, own in parts.items() if own[0].kind == "mask"}
+    if len(inside) == len(parts):
+        outside = OutsideMasks(info_key=MASK)
+    else:
+        outside = find_outside_masks(game, infos, actions, options.as_first_release, remarks)
+    agents = {}
+    for agent, own in actions.items():
+        source = f"observation[{inside[agent]!r}]" if agent in inside else outside.source
+        agents[str(agent)] = Spaces(parts[agent], own, masked := bool(own.branches and source))
+        if masked:
+            remarks.note(f"Action masks come from {source}")
+    name = str((getattr(game.env, "metadata", None) or {}).get("name", ""))
+    limits = [limit for limit in (options.max_steps, game.max_steps) if isinstance(limit, int) and limit > 0]
+    spec = EnvSpec(
+        make_groups(agents, options.teams, name, options.as_first_release, remarks.note),
         max_steps=min(limits, default=None),
         state_size=_state_size(game) if isinstance(options, PettingZooOptions) and options.state else None,
-        stats=options.stats,
+        stats=dict(options.stats),
         more_stats=True,
     )
+    _note_images(spec, remarks)
+    return spec, outside if any(group.masked for group in spec.groups) else OutsideMasks()
 
 
-def _state_size(game: Any) -> int:
+@contextmanager
+def _blaming(game: Game, method: str, what: str) -> Iterator[None]:
     try:
-        return np.asarray(game.state(), dtype=np.float32).size
+        yield
+    except ModuleNotFoundError:
+        raise  # it gets the command that installs it
+    except Exception as error:
+        reason = str(error) if isinstance(error, Misfit | UserError) else f"{type(error).__name__}: {error}"
+        raise UserError(f"{what}: {reason.rstrip('.')}.{pointer(error, game.env, method)}") from error
+
+
+def _actions(space: Any, options: SingleWorldOptions, remarks: Remarks) -> ActionSpace:
+    actions = action_space(space, options.action_bound)
+    if made_up := made_up_bounds(space, options.action_bound):
+        ranges = [f"[{low:g}, {high:g}]" for low, high in dict.fromkeys(made_up)]
+        remarks.note(
+            f"{len(made_up)} of an action's {actions.continuous} values lack a bound, and are kept within "
+            f"{', '.join(ranges[:3])}{' and so on' * (len(ranges) > 3)}. "
+            "Bound the Box, or set env.action_bound"
+        )
+    if options.as_first_release:
+        return actions
+    return replace(actions, parts=with_dict_levels(actions.parts, space))
+
+
+def _example(game: Game, agent: Any, observations: Mapping[Any, Any]) -> Any:
+    """An agent that joins later is taken to observe as those with its spaces do."""
+    if agent in observations:
+        return observations[agent]
+    for other in (other for other in game.possible_agents if other in observations):
+        if all(game.space(kind, other) == game.space(kind, agent) for kind in ("observation", "action")):
+            return observations[other]
+    if not isinstance(space := deepcopy(game.space("observation", agent)), spaces.Dict):
+        return None
+    space.seed(0)
+    return space.sample()
+
+
+def _parts(space: Any, example: Any, actions: ActionSpace, options: SingleWorldOptions) -> tuple[Part, ...]:
+    if options.as_first_release:
+        return observation_parts(space, bool(actions.branches))
+    if not isinstance(example, Mapping):
+        return with_dict_levels(observation_parts(space, bool(actions.branches)), space)
+    key = _mask_key(space, example, actions)
+    space = _without_mask(space, example, key)
+    parts = with_dict_levels(observation_parts(space, takes_mask=False), space)
+    if key is None:
+        return parts
+    nested = follows_actions(example.get(key)) and actions.parts
+    return (*(mask_pieces(actions, (key,)) if nested else [Part((key,), kind="mask")]), *parts)
+
+
+def _mask_key(space: Any, example: Mapping[Any, Any], actions: ActionSpace) -> str | None:
+    if not actions.branches:
+        return None
+    if MASK in example or (isinstance(space, spaces.Dict) and MASK in space.spaces):
+        return MASK
+    return next((name for name in MASK_NAMES if name in example and is_mask(example[name], actions)), None)
+
+
+def _without_mask(space: Any, example: Mapping[Any, Any], key: str | None) -> Any:
+    """The Dict that describes the rest of such an observation."""
+    rest = [name for name in example if name != key]
+    declared = space.spaces if isinstance(space, spaces.Dict) else {}
+    if key and len(rest) == 1 and key not in declared and rest[0] not in declared:
+        return spaces.Dict({rest[0]: space})  # as in PettingZoo's tutorial, it describes only the inner part
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(name, inner) for name, inner in declared.items() if name != key])
+    if not isinstance(space, spaces.Space) or isinstance(space, spaces.Tuple):
+        return space
+    entries = ", ".join(f"{name!r}: ..." for name in example)
+    raise Misfit(f"its observation is a dict, but its space is {space}. Declare spaces.Dict({{{entries}}})")
+
+
+def _note_images(spec: EnvSpec, remarks: Remarks) -> None:
+    for part in (part for group in spec.groups for part in group.parts):
+        if part.kind == "image":
+            axes = "channels, height, width" if part.channels_first else "height, width, channels"
+            remarks.note(f"An observation of the shape {part.shape} is taken for an image: {axes}")
+        if part.scale != 1:
+            remarks.note(f"Observed bytes are divided by {part.scale:g}")
+
+
+def _state_size(game: Game) -> int:
+    try:
+        return np.asarray(game.env.state(), dtype=np.float32).size
     except (NotImplementedError, AttributeError) as error:
         raise UserError("This environment has no state(). Leave env.state false.") from error

@@ -1,77 +1,107 @@
-"""A Gymnasium environment behind PettingZoo's parallel interface."""
+"""A Gymnasium environment, with one agent or a tuple of them, as a game."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from orchestrator import UserError
+from orchestrator_plugins.envs.adapters.faults import Misfit, pointer
+from orchestrator_plugins.envs.adapters.game import FIVE_VALUES, ByAgent, Game, split_done
+from orchestrator_plugins.envs.adapters.masks import MASK_NAMES
+from orchestrator_plugins.envs.adapters.remarks import Remarks
 from orchestrator_plugins.envs.adapters.spaces import MASK
 
 
-class GymnasiumGame:
-    def __init__(self, env: Any, per_agent: bool | None) -> None:
-        self._env = env
-        both = (env.observation_space, env.action_space)
-        paired = all(isinstance(s, spaces.Tuple | tuple | list) for s in both) and len(both[0]) == len(
-            both[1]
-        )
+class GymnasiumGame(Game):
+    def __init__(self, env: Any, remarks: Remarks, per_agent: bool | None) -> None:
+        super().__init__(env, remarks)
+        seen, acted = (_declared(env, name) for name in ("observation_space", "action_space"))
+        tuples = all(isinstance(space, spaces.Tuple | tuple | list) for space in (seen, acted))
+        paired = tuples and len(seen) == len(acted)
         if per_agent and not paired:
             raise UserError(
                 "env.per_agent needs observation and action spaces that are Tuples of one length."
             )
+        if paired and per_agent is None:
+            remarks.note("Each entry of the Tuple spaces is taken for an agent. For one: env.per_agent=false")
         self._per_agent = paired if per_agent is None else per_agent
-        self.possible_agents = [f"agent_{i}" for i in range(len(both[0]) if self._per_agent else 1)]
-        self.agents = self.possible_agents
-        self.observation_space = self._by_agent(both[0], "observation spaces").get
-        self.action_space = self._by_agent(both[1], "action spaces").get
-        self.metadata = getattr(env, "metadata", {})
-        self.max_cycles = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+        self.possible_agents = [f"agent_{i}" for i in range(len(seen) if self._per_agent else 1)]
+        self.max_steps = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+        self._spaces = {
+            "observation": self._by_agent(seen, "observation spaces"),
+            "action": self._by_agent(acted, "action spaces"),
+        }
         self._actions: dict[str, Any] = {}
 
-    def reset(self, seed: int) -> tuple[Any, Any]:
-        result = self._env.reset(seed=seed)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-            raise ValueError("reset must give (observation, info)")
-        return self._by_agent(result[0], "observations"), self._infos(result[1])
+    def space(self, kind: str, agent: Any) -> Any:
+        return self._spaces[kind][agent]
 
-    def step(self, actions: Mapping[str, Any]) -> tuple[Any, ...]:
+    def reset(self, seed: int) -> tuple[ByAgent, ByAgent]:
+        observation, info = self._reset_env(seed)
+        self.agents = self.possible_agents
+        return self._by_agent(observation, "observations"), self._infos(info)
+
+    def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         # A tuple has no gaps, so an agent that has ended repeats its last action.
         self._actions.update(actions)
-        joint = tuple(self._actions[agent] for agent in self.agents)
-        observation, reward, terminated, truncated, info = self._env.step(
-            joint if self._per_agent else joint[0]
-        )
-        return (
-            self._by_agent(observation, "observations"),
-            self._shared_or_by_agent(reward, "rewards"),
-            self._shared_or_by_agent(terminated, "terminations"),
-            self._shared_or_by_agent(truncated, "truncations"),
-            self._infos(info),
-        )
+        joint = tuple(self._actions[agent] for agent in self.possible_agents)
+        seen, reward, terminated, truncated, info = self._step_env(joint if self._per_agent else joint[0])
+        rewards, infos = self._shared_or_by_agent(reward, "rewards"), self._infos(info)
+        ended = self._shared_or_by_agent(terminated, "terminations")
+        if truncated is None:
+            ended, cut = split_done(ended, infos)
+        else:
+            cut = self._shared_or_by_agent(truncated, "truncations")
+        self.agents = [agent for agent in self.possible_agents if not (ended.get(agent) or cut.get(agent))]
+        return self._by_agent(seen, "observations"), rewards, ended, cut, infos
 
-    def render(self) -> Any:
-        return self._env.render()
-
-    def close(self) -> None:
-        if hasattr(self._env, "close"):
-            self._env.close()
-
-    def _by_agent(self, values: Any, what: str) -> dict[str, Any]:
+    def _by_agent(self, values: Any, what: str) -> ByAgent:
         if not self._per_agent:
             return {"agent_0": values}
-        if len(values) != len(self.agents):
-            raise ValueError(f"it gave {len(values)} {what} for {len(self.agents)} agents")
-        return dict(zip(self.agents, values, strict=True))
+        if len(values) != len(self.possible_agents):
+            raise Misfit(f"it gave {len(values)} {what} for {len(self.possible_agents)} agents")
+        return dict(zip(self.possible_agents, values, strict=True))
 
-    def _shared_or_by_agent(self, values: Any, what: str) -> dict[str, Any]:
-        several = isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.size > 1)
-        return self._by_agent(values, what) if several else dict.fromkeys(self.agents, values)
+    def _shared_or_by_agent(self, values: Any, what: str) -> ByAgent:
+        if isinstance(values, dict):
+            raise Misfit(
+                f"its {what} are a dict. For agents by name, list them in self.possible_agents and "
+                "use env=pettingzoo"
+            )
+        if not (isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.size > 1)):
+            return dict.fromkeys(self.possible_agents, values)
+        if len(values) != len(self.possible_agents):
+            raise Misfit(
+                f"it gave {len(values)} {what} for {len(self.possible_agents)} agents. Give one, or one "
+                "for each entry of observation and action spaces that are Tuples of one length"
+            )
+        return dict(zip(self.possible_agents, values, strict=True))
 
-    def _infos(self, info: Mapping[str, Any]) -> dict[str, Any]:
-        if self._per_agent and MASK in info:
-            return {
-                agent: {**info, MASK: mask} for agent, mask in self._by_agent(info[MASK], "masks").items()
-            }
-        return dict.fromkeys(self.agents, info)
+    def _infos(self, info: Any) -> ByAgent:
+        if not isinstance(info, (dict, Mapping)):
+            if self._per_agent and isinstance(info, list | tuple):
+                return self._by_agent(info, "infos")
+            if info is not None:
+                raise Misfit(f"its info is of type {type(info).__name__}, not a dict. {FIVE_VALUES}")
+            return {}
+        infos = dict.fromkeys(self.possible_agents, info)
+        for name in MASK_NAMES if self._per_agent and info else ():
+            masks = info.get(name)
+            if masks is not None and (
+                name == MASK or (isinstance(masks, Sized) and len(masks) == len(infos))
+            ):
+                by_agent = self._by_agent(masks, "masks")
+                infos = {agent: {**infos[agent], name: mask} for agent, mask in by_agent.items()}
+        return infos
+
+
+def _declared(env: Any, name: str) -> Any:
+    space = getattr(env, name, None)
+    if space is None or callable(space):
+        raise UserError(
+            f"The environment's {name} must be a space. Set it in __init__, as in "
+            f"self.{name} = gymnasium.spaces.Discrete(3).{pointer(None, env, name)}"
+        )
+    return space

@@ -11,8 +11,12 @@ import gymnasium
 import pettingzoo
 
 from orchestrator import UserError, load_source
+from orchestrator_plugins.envs.adapters.faults import pointer
+from orchestrator_plugins.envs.adapters.game import Game
 from orchestrator_plugins.envs.adapters.gymnasium_game import GymnasiumGame
 from orchestrator_plugins.envs.adapters.options import GymnasiumOptions, SingleWorldOptions
+from orchestrator_plugins.envs.adapters.parallel_game import ParallelGame, is_rllib, listed_agents
+from orchestrator_plugins.envs.adapters.remarks import Remarks
 
 _TURN_BASED = (
     "{} is turn-based (AEC): its agents act one after another, but training needs them to act together. "
@@ -33,7 +37,8 @@ def building(env_id: str | None) -> Iterator[None]:
             raise
         reason = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         advice = "" if "pip install" in str(reason) else _install_advice(getattr(cause, "name", ""))
-        raise UserError(f"env.id={env_id} does not work: {reason}{advice}") from error
+        place = "" if isinstance(error, UserError) else pointer(error)
+        raise UserError(f"env.id={env_id} does not work: {reason}{advice}{place}") from error
 
 
 def _install_advice(module: str) -> str:
@@ -45,7 +50,7 @@ def _install_advice(module: str) -> str:
     return f". Install it with: pip install {package}" if package else ""
 
 
-def make_game(options: SingleWorldOptions, render: bool) -> Any:
+def make_game(options: SingleWorldOptions, render: bool, remarks: Remarks) -> Game:
     is_gymnasium = isinstance(options, GymnasiumOptions)
     if not options.id:
         example = "CartPole-v1" if is_gymnasium else "mpe2.simple_tag_v4"
@@ -55,20 +60,39 @@ def make_game(options: SingleWorldOptions, render: bool) -> Any:
         lack = "" if is_gymnasium else f"{options.id} has no parallel_env, so "
         raise UserError(f"{lack}env.id must name a function or a class, as in {options.id}:make.")
     pictures = {"render_mode": "rgb_array"} if render and _takes_render_mode(make) else {}
-    env = make(**options.kwargs | pictures)
+    env = make(**_arguments(make, options.kwargs | pictures))
     if isinstance(env, pettingzoo.AECEnv):
         raise UserError(_TURN_BASED.format(options.id))
     if isinstance(options, GymnasiumOptions):
         if isinstance(env, pettingzoo.ParallelEnv):
             raise UserError(f"{options.id} is a PettingZoo environment. Use env=pettingzoo.")
-        if isinstance(env, gymnasium.vector.VectorEnv):
+        if is_rllib(env):
+            raise UserError(f"{options.id} is RLlib's MultiAgentEnv. Use env=pettingzoo.")
+        if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "step_wait"):
             raise UserError(f"{options.id} is a vector environment. Name a single one, and set train.worlds.")
-        return GymnasiumGame(env, options.per_agent)
-    if isinstance(env, gymnasium.Env):
+        return GymnasiumGame(env, remarks, options.per_agent)
+    if isinstance(env, gymnasium.Env) and not (is_rllib(env) or hasattr(env, "possible_agents")):
         raise UserError(f"{options.id} is a Gymnasium environment. Use env=gymnasium.")
-    if not getattr(env, "possible_agents", None):
-        raise UserError(f"{options.id} must give a ParallelEnv that lists all agents in `possible_agents`.")
-    return env
+    if not listed_agents(env):
+        raise UserError(
+            f"{options.id} must give a ParallelEnv that lists all agents in `possible_agents`. "
+            f"Set that in __init__.{pointer(None, env, '__init__')}"
+        )
+    return ParallelGame(env, remarks)
+
+
+def _arguments(make: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """RLlib passes all settings as one dict."""
+    try:
+        parameters = inspect.signature(make).parameters
+    except ValueError:
+        return kwargs
+    if list(parameters) not in (["config"], ["env_config"]):
+        return kwargs
+    ((name, parameter),) = parameters.items()
+    needs_one = parameter.default is parameter.empty or is_rllib(make)  # RLlib's count on an empty one
+    as_given = name in kwargs or not (kwargs or needs_one)
+    return kwargs if as_given or parameter.kind is parameter.VAR_KEYWORD else {name: kwargs}
 
 
 def _takes_render_mode(make: Callable[..., Any]) -> bool:

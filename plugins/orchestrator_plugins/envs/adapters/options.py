@@ -1,5 +1,6 @@
 """The adapters' options."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,8 +14,19 @@ class AdapterOptions:
     max_steps: int | None = option(None, "Truncate episodes after this many steps", min=1)
     teams: dict[str, list[str]] = option({}, "Each team's agents, by name or pattern; empty: from the names")
     stats: dict[str, Literal["sum", "mean", "last"]] = option(
-        {}, "How a number in `info` becomes one for the episode: sum, last or (otherwise) mean"
+        {}, "How a number in `info` becomes one for the episode; otherwise last for a flag, else mean"
     )
+    conventions: int = option(
+        2, "1: find teams, masks and flags as the first release did, which its runs need", min=1, max=2
+    )
+
+    @classmethod
+    def from_format_1(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        return {**stored, "conventions": 1}
+
+    @property
+    def as_first_release(self) -> bool:
+        return self.conventions == 1
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Sorts foreign agents into teams and groups, with names that can be typed in an override."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -11,6 +11,15 @@ from orchestrator import ActionSpace, Group, Part, UserError
 _SIDES = {"leadadversary": "adversary", "eve": "adversary"} | dict.fromkeys(
     ("speaker", "listener", "alice", "bob"), "agent"
 )
+_LATER_SIDES = {"lead_adversary": "adversary"}
+
+# PettingZoo's games in which the names mislead: the teams that the agents join in turn. None: one each.
+_PAIRS = ("first", "second")
+_KNOWN_GAMES: dict[str, tuple[str, ...] | None] = {
+    "rps": None,
+    **dict.fromkeys(("knights_archers_zombies", "entombed_cooperative"), ("agent",)),
+    **dict.fromkeys(("foozpong", "quadrapong", "volleyball_pong"), _PAIRS),
+}
 
 
 @dataclass(frozen=True)
@@ -20,19 +29,44 @@ class Spaces:
     masked: bool = False
 
 
-def make_groups(agents: Mapping[str, Spaces], teams: Mapping[str, Sequence[str]]) -> tuple[Group, ...]:
-    team_of = _given_teams(list(agents), teams) if teams else _inferred_teams(list(agents))
-    members: dict[tuple[str, Spaces], list[str]] = {}
+def make_groups(
+    agents: Mapping[str, Spaces],
+    teams: Mapping[str, Sequence[str]],
+    game: str = "",
+    as_first_release: bool = False,
+    note: Callable[[str], None] = lambda text: None,
+) -> tuple[Group, ...]:
+    """`game` is the name in the environment's metadata."""
+    known = {} if teams or as_first_release else _known_teams(list(agents), game)
+    sides = _SIDES if as_first_release else _SIDES | _LATER_SIDES
+    team_of = _given_teams(list(agents), teams) if teams else known or _inferred_teams(list(agents), sides)
+    if not teams and len(agents) > 1:
+        source = f"are those of PettingZoo's {game}" if known else "are guessed from the agents' names"
+        note(f"The teams {source}. To set others, give each as in {teams_example(list(agents)[:1])}")
+    members: dict[tuple[str, Spaces, str], list[str]] = {}
     for agent, own in agents.items():
-        members.setdefault((team_of[agent], own), []).append(agent)
+        # Archers and knights have the same spaces, but not the same job.
+        members.setdefault((team_of[agent], own, _role(agent) if known else ""), []).append(agent)
     groups: dict[str, Group] = {}
-    for (team, own), names in members.items():
-        roles = {_role(name) for name in names}
+    for (team, own, _), names in members.items():
+        roles = {team} if known and names == [team] else {_role(name) for name in names}
         name = _typeable(roles.pop() if len(roles) == 1 else team, groups)
         size = sum(part.size for part in own.observation)
         parts = () if own.observation == (Part(shape=(size,)),) else own.observation
         groups[name] = Group(name, tuple(names), size, own.actions, team, own.masked, parts)
     return tuple(groups.values())
+
+
+def teams_example(patterns: Sequence[str], team: str = "NAME") -> str:
+    return f'"+env.teams.{team}=[{",".join(map(repr, patterns))}]"'
+
+
+def _known_teams(agents: Sequence[str], game: str) -> dict[str, str]:
+    name, versioned = re.subn(r"_v\d+$", "", game)
+    if not versioned or name not in _KNOWN_GAMES:
+        return {}
+    teams = _KNOWN_GAMES[name] or [_typeable(agent) for agent in agents]
+    return {agent: teams[index % len(teams)] for index, agent in enumerate(agents)}
 
 
 def _role(agent: str) -> str:
@@ -46,10 +80,10 @@ def _typeable(name: str, taken: Collection[str] = ()) -> str:
     return next(candidate for candidate in candidates if candidate not in taken)
 
 
-def _inferred_teams(agents: Sequence[str]) -> dict[str, str]:
+def _inferred_teams(agents: Sequence[str], sides: Mapping[str, str]) -> dict[str, str]:
     roles = {agent: _role(agent) for agent in agents}
     if all(role != agent for agent, role in roles.items()):  # a plain "alice" and "bob" may well be rivals
-        roles = {agent: _SIDES.get(role, role) for agent, role in roles.items()}
+        roles = {agent: sides.get(role, role) for agent, role in roles.items()}
     names: dict[str, str] = {}
     for role in dict.fromkeys(roles.values()):
         names[role] = _typeable(role, names.values())

@@ -1,14 +1,14 @@
 """What the agents of several worlds see, gathered one agent at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator import EnvSpec, Group, Observation, View
-from orchestrator_plugins.envs.adapters.spaces import MASK
+from orchestrator import EnvSpec, Group, Observation, Part, View
+from orchestrator_plugins.envs.adapters.masks import flat_mask
 
 Array = NDArray[Any]
 
@@ -22,6 +22,29 @@ class Slot:
     """Among all agents."""
     plain_shape: tuple[int] | None
     """Of an observation that needs no flattening."""
+    containers: tuple[tuple[Part, frozenset[Any]], ...]
+    """The dicts and tuples in its observation, with the keys that are read from each."""
+    branch_starts: Array
+    """Where each branch begins in its mask."""
+
+    @classmethod
+    def of(cls, group: Group, index: int, column: int) -> Self:
+        keys: dict[tuple[Any, ...], set[Any]] = {}
+        for part in group.parts:
+            for level, key in enumerate(part.path[:1] if part.kind == "mask" else part.path):
+                keys.setdefault(part.path[:level], set()).add(key)
+        containers = tuple((Part(path), frozenset(own)) for path, own in keys.items())
+        plain_shape = None if group.parts or group.masked else (group.observation_size,)
+        return cls(
+            group, index, column, plain_shape, containers, np.cumsum((0, *group.actions.branches[:-1]))
+        )
+
+    def unread(self, observation: Any) -> Iterator[list[Any]]:
+        """The paths of what an observation holds beyond its space."""
+        for place, read in self.containers:
+            if len(given := place.pick(observation)) > len(read):
+                keys = given if isinstance(given, Mapping) else range(len(given))
+                yield from ([*place.path, key] for key in keys if key not in read)
 
 
 @dataclass(slots=True)
@@ -61,19 +84,18 @@ class Sights:
         for masks in self.masks.values():
             masks[row] = True
 
-    def put(self, row: int, slot: Slot, observation: Any, info: Mapping[str, Any] | None, acts: bool) -> None:
+    def put(self, row: int, slot: Slot, observation: Any, mask: Any, acts: bool) -> Array | None:
+        """`mask` counts if the observation holds none. Gives the mask as it was read."""
         group = slot.group
-        mask = group.flatten(observation, self.values[group.name][row, slot.index])
-        if not group.masked or (mask is None and (mask := (info or {}).get(MASK)) is None):
-            return
-        allowed = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
-        if allowed.size != group.actions.choices:
-            raise ValueError(f"its action mask has {allowed.size} values, not {group.actions.choices}")
-        starts = np.cumsum((0, *group.actions.branches[:-1]))
-        if np.logical_or.reduceat(allowed != 0, starts).all():
+        own = group.flatten(observation, self.values[group.name][row, slot.index])
+        if not group.masked or (mask := mask if own is None else own) is None:
+            return None
+        allowed = flat_mask(mask, group.actions)
+        if np.logical_or.reduceat(allowed != 0, slot.branch_starts).all():
             self.masks[group.name][row, slot.index] = allowed
         elif acts:
             raise ValueError("its action mask allows nothing")
+        return allowed
 
     def view(self, spec: EnvSpec) -> View:
         groups = {}

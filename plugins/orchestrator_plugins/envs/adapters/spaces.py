@@ -1,6 +1,7 @@
 """Describes Gymnasium spaces as the parts of flat observations and actions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ def _leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         children = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for key, child in children:
-            yield from _leaves(child, (*path, key))
+            yield from _leaves(child, (*path, int(key) if isinstance(key, np.integer) else key))
     elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         yield path, space
     else:
@@ -27,6 +28,24 @@ def _leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
             f"{space!r} ({type(space).__module__}) is not supported. "
             "Use Gymnasium's Box, Discrete, MultiDiscrete and MultiBinary, alone or in a Dict or Tuple."
         )
+
+
+def with_dict_levels(parts: Sequence[Part], space: Any) -> tuple[Part, ...]:
+    """Marks the Dicts whose keys would pass for a Tuple's indices."""
+
+    def levels(inner: Any, path: Path) -> Iterator[int]:
+        for level, key in enumerate(path):
+            if not isinstance(inner, spaces.Dict | spaces.Tuple):
+                return
+            children: Any = inner.spaces
+            if isinstance(inner, spaces.Dict) and list(children) == list(range(len(children))):
+                yield level
+            inner = children[key]
+
+    return tuple(
+        part if part.kind == "mask" else replace(part, dict_levels=tuple(levels(space, part.path)))
+        for part in parts
+    )
 
 
 def observation_parts(space: Any, takes_mask: bool) -> tuple[Part, ...]:
@@ -89,10 +108,26 @@ def action_space(space: Any, bound: float) -> ActionSpace:
     )
 
 
+def made_up_bounds(space: Any, bound: float) -> list[tuple[float, float]]:
+    """The ranges that `action_space` gives to values that lack a bound."""
+    return [
+        (low, high)
+        for _, leaf in _leaves(space)
+        if isinstance(leaf, spaces.Box) and leaf.dtype.kind == "f"
+        for low, high, *lacks in zip(*_finite_bounds(leaf, bound), *_unbounded(leaf), strict=True)
+        if any(lacks)
+    ]
+
+
+def _unbounded(box: spaces.Box) -> tuple[Any, Any]:
+    # Many environments write the largest float where they mean no bound.
+    largest = np.float64(np.finfo(np.float32).max)
+    return box.low.ravel() <= -largest, box.high.ravel() >= largest
+
+
 def _finite_bounds(box: spaces.Box, bound: float) -> tuple[list[float], list[float]]:
     low, high = box.low.ravel().astype(np.float64), box.high.ravel().astype(np.float64)
-    # Many environments write the largest float where they mean no bound.
-    no_low, no_high = low <= np.finfo(np.float32).min, high >= np.finfo(np.float32).max
+    no_low, no_high = _unbounded(box)
     low = np.where(no_low, np.where(no_high, -bound, high - 2 * bound), low)
     high = np.where(no_high, low + 2 * bound, high)
     # Actions are float32, and rounding must not carry them past a float64 bound.

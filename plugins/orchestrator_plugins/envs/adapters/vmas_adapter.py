@@ -24,19 +24,24 @@ from orchestrator import (
     View,
     load_source,
 )
-from orchestrator_plugins.envs.adapters.infos import MAX_STATS, entries
+from orchestrator_plugins.envs.adapters.faults import EnvironmentFault, pointer
+from orchestrator_plugins.envs.adapters.flags import FlagStats
+from orchestrator_plugins.envs.adapters.infos import StatNames, entries
 from orchestrator_plugins.envs.adapters.loading import building
 from orchestrator_plugins.envs.adapters.options import VmasOptions
+from orchestrator_plugins.envs.adapters.remarks import Remarks
+from orchestrator_plugins.envs.adapters.rivalry import TeamWatch
 from orchestrator_plugins.envs.adapters.roster import Spaces, make_groups
 from orchestrator_plugins.envs.adapters.sights import Array, Sights, first_not_finite
 from orchestrator_plugins.envs.adapters.spaces import observation_parts
-from orchestrator_plugins.envs.adapters.worlds import EnvironmentFault
+from orchestrator_plugins.envs.adapters.trial import try_one_step
 
 
 class VmasAdapter(Environment):
     def __init__(self, options: VmasOptions, context: EnvContext) -> None:
         vmas = _import_vmas()
         self.worlds, self._id, self._render = context.worlds, options.id, context.render
+        remarks = Remarks(context.warn, context.note)
         with building(options.id):
             self._env = vmas.make_env(
                 _scenario(vmas, options.id),
@@ -54,10 +59,13 @@ class VmasAdapter(Environment):
                 name: Spaces(observation_parts(_modern(seen), takes_mask=False), _action_space(action))
                 for name, seen, action in both
             }
-            groups = make_groups(agents, options.teams)
-            self.spec = EnvSpec(groups, options.max_steps, stats=options.stats, more_stats=True)
+            groups = make_groups(agents, options.teams, "", options.as_first_release, remarks.note)
+            self.spec = EnvSpec(groups, options.max_steps, stats=dict(options.stats), more_stats=True)
             self._streams = list(self._env.vmas_random_state)
             self.reset(context.seed)
+        self._stat_names, self._flags = StatNames(remarks), FlagStats(self.spec, options, remarks)
+        self._teams = TeamWatch(self.spec, options, context)
+        try_one_step(self, options)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -69,7 +77,8 @@ class VmasAdapter(Environment):
         except Exception as error:
             if isinstance(error, EnvironmentFault):
                 raise
-            raise self._fault(0, f"{type(error).__name__}: {error} (all worlds step together)") from error
+            what = f"{type(error).__name__}: {error} (all worlds step together)"
+            raise self._fault(0, what, error=error) from error
         finally:
             self._streams, shared[:] = list(shared), outer
 
@@ -103,6 +112,7 @@ class VmasAdapter(Environment):
             {group.name: np.repeat(flags.numpy()[:, None], group.size, 1) for group in self.spec.groups}
             for flags in (done, cut_short & ~done)
         )
+        self._teams.see(np.concatenate(list(rewards.values()), 1))
         return Step(view, rewards, terminated, truncated, over, final, self._stats(infos))
 
     def render(self, compact: Array | None = None) -> Array | None:
@@ -133,7 +143,8 @@ class VmasAdapter(Environment):
                 leaves = [part.pick(by_agent[agent]) for part in group.parts or (Part(),)]
                 flat = torch.cat([leaf.reshape(self.worlds, -1) for leaf in leaves], 1).numpy()
                 if (size := flat.shape[1]) != group.observation_size:
-                    raise self._fault(0, f"{agent} observes {size} values, not {group.observation_size}")
+                    what = f"{agent} observes {size} values, not {group.observation_size}"
+                    raise self._fault(0, what, "observation")
                 sights.values[group.name][:, index] = flat
         self._require_finite(sights.values, "observation")
         return sights.view(self.spec)
@@ -144,21 +155,28 @@ class VmasAdapter(Environment):
         for column, agent in enumerate(self.spec.agents):
             for name, value in entries(by_agent[agent]):
                 if value.shape not in ((self.worlds,), (self.worlds, 1)):
+                    self._stat_names.leave_out(name, f"has the shape {tuple(value.shape)}")
                     continue
-                if name not in stats and len(stats) < MAX_STATS:
+                if name not in stats and self._stat_names.admit(name, value.dtype == torch.bool):
                     stats[name] = np.full((self.worlds, len(by_agent)), np.nan)
                 if name in stats:
                     numbers = value.reshape(self.worlds).numpy()
-                    stats[name][:, column] = np.where(np.isfinite(numbers), numbers, np.nan)
+                    if not (finite := np.isfinite(numbers)).all():
+                        self._stat_names.leave_out(name, "is not always finite")
+                    stats[name][:, column] = np.where(finite, numbers, np.nan)
+        self._flags.extend(stats, self._stat_names.flags)
         return stats
 
     def _require_finite(self, values: Mapping[str, Array], what: str) -> None:
         if found := first_not_finite(self.spec, values):
-            raise self._fault(found[0], f"{found[1]}'s {what} holds a NaN or an infinity")
+            raise self._fault(found[0], f"{found[1]}'s {what} holds a NaN or an infinity", what)
 
-    def _fault(self, world: int, what: str) -> EnvironmentFault:
+    def _fault(
+        self, world: int, what: str, method: str = "", error: Exception | None = None
+    ) -> EnvironmentFault:
         step = int(self._env.steps[world])
-        return EnvironmentFault(f"{self._id}, in world {world} at step {step} of the episode: {what}.")
+        place = pointer(error, self._env.scenario, method)
+        return EnvironmentFault(f"{self._id}, in world {world} at step {step} of the episode: {what}.{place}")
 
 
 def _import_vmas() -> Any:

@@ -9,13 +9,16 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
 
 import psutil
 
 from orchestrator import UserError
-from orchestrator_plugins.envs.adapters.worlds import EnvironmentFault, GameBatch
+from orchestrator_plugins.envs.adapters.faults import EnvironmentFault
+from orchestrator_plugins.envs.adapters.remarks import Remarks
+from orchestrator_plugins.envs.adapters.worlds import GameBatch
 
 _GRACE_SECONDS = 3.0
 """How long a worker has to close its environments."""
@@ -41,8 +44,8 @@ def _kill_with_children(pid: int) -> None:
 class GameProcess:
     """`send` calls a method of its `GameBatch`, and `receive` gives the result. The first call is `build`."""
 
-    def __init__(self, numbers: range) -> None:
-        self._numbers = numbers
+    def __init__(self, numbers: range, remarks: Remarks) -> None:
+        self._numbers, self._remarks = numbers, remarks
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
@@ -76,7 +79,10 @@ class GameProcess:
             )
         if isinstance(answer, Exception):
             raise answer
-        return answer[0]
+        result, said = answer
+        for kind, text in said:
+            getattr(self._remarks, kind)(text)
+        return result
 
     def hang_up(self) -> None:
         with suppress(OSError):
@@ -110,16 +116,22 @@ def _serve() -> None:
     os.dup2(2, 1)
     threading.Thread(target=_end_with_parent, args=(psutil.Process(os.getppid()),), daemon=True).start()
     worlds = None
+    said: list[tuple[str, str]] = []
+
+    def keeping(kind: str) -> Callable[[str], None]:
+        return lambda text: said.append((kind, text))
+
     with suppress(EOFError, OSError, pickle.UnpicklingError), answers:
         while True:
             method, arguments = pickle.load(calls)
             answer: Any
+            said.clear()
             try:
                 if method == "build":
-                    worlds = GameBatch(*arguments)
-                    answer = (worlds.spec,)
+                    worlds = GameBatch(Remarks(keeping("warn"), keeping("note")), *arguments)
+                    answer = worlds.spec, said
                 else:
-                    answer = (getattr(worlds, method)(*arguments),)
+                    answer = getattr(worlds, method)(*arguments), said
             except UserError as error:
                 answer = UserError(str(error))
             except Exception as error:

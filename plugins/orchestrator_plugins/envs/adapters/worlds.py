@@ -10,23 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from orchestrator import Actions, UserError
+from orchestrator import Actions
 from orchestrator_plugins.envs.adapters.describing import describe_game
-from orchestrator_plugins.envs.adapters.infos import MAX_STATS, entries
+from orchestrator_plugins.envs.adapters.faults import EnvironmentFault, Misfit, pointer
+from orchestrator_plugins.envs.adapters.game import Game
+from orchestrator_plugins.envs.adapters.infos import InfoReader
 from orchestrator_plugins.envs.adapters.loading import building, make_game
+from orchestrator_plugins.envs.adapters.masks import OutsideMasks
 from orchestrator_plugins.envs.adapters.options import SingleWorldOptions
+from orchestrator_plugins.envs.adapters.remarks import Remarks
 from orchestrator_plugins.envs.adapters.sights import Array, Sights, Slot, first_not_finite
 
-_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 _LARGEST = float(np.finfo(np.float32).max)
-
-
-class EnvironmentFault(RuntimeError):
-    """The outside environment raised, or gave something that cannot be used."""
-
-
-class _AgentFault(Exception):
-    pass
 
 
 @dataclass(slots=True)
@@ -40,12 +35,15 @@ class GameStep:
     truncated: Array
     over: Array
     stats: dict[str, Array]
+    flags: frozenset[str] = frozenset()
+    """The statistics that say yes or no."""
 
 
 @dataclass(slots=True)
 class _World:
-    game: Any
+    game: Game
     number: int
+    masks: OutsideMasks = field(init=False)
     generator: Any = None
     """Seeds its episodes, and serves as numpy's global generator while the game runs."""
     episode_seed: int = 0
@@ -66,50 +64,41 @@ def _outer_streams_kept() -> Iterator[None]:
 class GameBatch:
     """Each world has global generators of its own, so it plays alike in any company and any process."""
 
-    def __init__(self, options: SingleWorldOptions, numbers: range, seed: int, render: bool) -> None:
-        self._options, self._render = options, render
+    def __init__(
+        self, remarks: Remarks, options: SingleWorldOptions, numbers: range, seed: int, render: bool
+    ) -> None:
+        self._remarks, self._options, self._render = remarks, options, render
         self._worlds: list[_World] = []
-        self._stat_names: set[str] = set()
-        self._stepped = False
         try:
             with building(options.id), _outer_streams_kept():
                 for number in numbers:
                     random.seed(seed + number)
                     set_bit_generator(np.random.MT19937([seed, number]))
-                    self._worlds.append(_World(make_game(options, render and number == 0), number))
+                    world = _World(make_game(options, render and number == 0, remarks), number)
+                    self._worlds.append(world)
                     # Every game is reset alike, as some remember it.
-                    self.spec = describe_game(self._worlds[-1].game, options)
+                    self.spec, world.masks = describe_game(world.game, options, remarks)
         except BaseException:
             self.close()
             raise
         own_names = {str(agent): agent for agent in self._worlds[0].game.possible_agents}
         self._slots = {
-            own_names[agent]: Slot(
-                group,
-                index,
-                self.spec.columns[group.name].start + index,
-                None if group.parts or group.masked else (group.observation_size,),
-            )
+            own_names[agent]: Slot.of(group, index, self.spec.columns[group.name].start + index)
             for group in self.spec.groups
             for index, agent in enumerate(group.agents)
         }
+        self._infos = InfoReader(self._slots, self._worlds[0].masks.info_key, remarks)
 
     def reset(self, seed: int) -> Sights:
         sights = Sights.empty(self.spec, len(self._worlds))
-        try:
-            with _outer_streams_kept():
-                for row, world in enumerate(self._worlds):
-                    world.generator = np.random.MT19937([seed, world.number])
-                    self._start_episode(row, world, sights)
-            self._require_finite(sights)
-        except EnvironmentFault as fault:
-            if self._stepped:
-                raise
-            raise UserError(str(fault)) from fault
+        with _outer_streams_kept():
+            for row, world in enumerate(self._worlds):
+                world.generator = np.random.MT19937([seed, world.number])
+                self._start_episode(row, world, sights)
+        self._require_finite(sights)
         return sights
 
     def step(self, actions: Mapping[str, Actions]) -> GameStep:
-        self._stepped = True
         final = Sights.empty(self.spec, len(self._worlds))
         shape = final.present.shape
         flags = np.zeros(shape, bool), np.zeros(shape, bool), np.zeros(shape[0], bool)
@@ -124,6 +113,7 @@ class GameBatch:
                 except Exception as error:
                     raise self._fault(world, error) from error
             self._require_finite(final)
+            outcome.flags = self._infos.end_step()
             if outcome.over.any() or outcome.truncated.any():
                 outcome.next = final.copy()
                 outcome.next.present &= ~outcome.truncated
@@ -134,7 +124,7 @@ class GameBatch:
         return outcome
 
     def render(self) -> Array | None:
-        game = self._worlds[0].game
+        game = self._worlds[0].game.env
         modes = getattr(game, "metadata", {}).get("render_modes")
         if not self._render or not hasattr(game, "render") or (modes and "rgb_array" not in modes):
             return None
@@ -148,7 +138,7 @@ class GameBatch:
 
     def close(self) -> None:
         while self._worlds:
-            if close := getattr(self._worlds.pop().game, "close", None):
+            if close := getattr(self._worlds.pop().game.env, "close", None):
                 close()
 
     def _native(self, actions: Mapping[str, Actions]) -> list[dict[Any, Any]]:
@@ -174,34 +164,39 @@ class GameBatch:
         set_bit_generator(world.generator)
         random.seed(world.episode_seed << 32)
         try:
-            observations, infos = world.game.reset(seed=world.episode_seed)
+            observations, infos = world.game.reset(world.episode_seed)
             world.live = list(world.game.agents)
             if not world.live:
-                raise ValueError("its `agents` is empty")
+                raise Misfit("no agent is in play. Give each an observation, and list it in self.agents")
+            masks = world.masks.read(infos, world.live)
             for agent in world.live:
-                self._see(sights, row, agent, observations, infos, acts=True)
+                self._see(sights, row, agent, observations, masks, acts=True)
             self._see_state(sights, row, world)
+            self._infos.read_reset(infos)
         except Exception as error:
             raise self._fault(world, error) from error
 
     def _step_world(self, row: int, world: _World, chosen: dict[Any, Any], outcome: GameStep) -> None:
         observations, rewards, terminations, truncations, infos = world.game.step(chosen)
         final, acted = outcome.final, world.live
-        live = [a for a in world.game.agents if not (terminations.get(a) or truncations.get(a))]
+        live = world.game.agents
+        masks = world.masks.read(infos, live, truncations)
         cut_short = world.steps == self._options.max_steps
         for agent in live:
-            self._see(final, row, agent, observations, infos, acts=not cut_short)
+            self._see(final, row, agent, observations, masks, acts=not cut_short)
         for agent in acted if live == acted else dict.fromkeys([*acted, *live]):
             if agent in rewards:
                 outcome.rewards[row, self._slots[agent].column] = _reward(agent, rewards[agent])
             elif agent in acted and agent in live:
-                raise _AgentFault(f"{agent} got no reward")
+                raise Misfit(f"{agent} got no reward. Give one to each agent that acted")
+        if len(rewards) > len(acted) or live != acted:
+            self._name_unpaid(rewards, [*acted, *live])
         if cut_short or live != acted:
             for agent in acted:
                 column, seen = self._slots[agent].column, agent in observations
                 if agent not in live:
                     if seen:
-                        self._see(final, row, agent, observations, infos, acts=False)
+                        self._see(final, row, agent, observations, masks, acts=False)
                     # Without a last observation there is nothing to bootstrap from.
                     truncated = seen and bool(truncations.get(agent)) and not terminations.get(agent)
                     final.present[row, column] = outcome.truncated[row, column] = truncated
@@ -211,55 +206,64 @@ class GameBatch:
             outcome.over[row] = cut_short or not live
         world.live = live
         self._see_state(final, row, world)
-        for owner, info in infos.items():
-            if not isinstance(info, dict):
-                self._count(outcome, row, slice(None), {owner: info})
-            elif info:
-                slot = self._slots.get(owner)
-                self._count(outcome, row, slot.column if slot else slice(None), info)
+        self._infos.read(infos, row, outcome.stats, outcome.rewards.shape)
 
-    def _see(self, sights: Sights, row: int, agent: Any, observations: Any, infos: Any, acts: bool) -> None:
+    def _name_unpaid(self, rewards: Mapping[Any, Any], in_play: list[Any]) -> None:
+        for agent, reward in rewards.items():
+            if agent in self._slots and agent not in in_play and np.any(reward):
+                self._remarks.drop(
+                    f"A reward for {agent} came while it was not in play, and is not counted. "
+                    "Pay it in the step in which it ends, or keep it in play until it is paid."
+                )
+
+    def _see(self, sights: Sights, row: int, agent: Any, observations: Any, masks: Any, acts: bool) -> None:
         if (slot := self._slots.get(agent)) is None:
-            raise _AgentFault(f"{agent} is in play, but not among `possible_agents`")
+            raise Misfit(f"{agent} is in play, but not among `possible_agents`")
         if (observation := observations.get(agent)) is None:
-            raise _AgentFault(f"{agent} got no observation")
+            raise Misfit(
+                f"{agent} got no observation. Until it is terminated or truncated, it needs one at every "
+                "step: agents cannot take turns"
+            )
         try:
             if type(observation) is np.ndarray and observation.shape == slot.plain_shape:
                 sights.values[slot.group.name][row, slot.index] = observation
             else:
-                sights.put(row, slot, observation, infos.get(agent), acts)
+                mask = sights.put(row, slot, observation, masks.get(agent), acts)
+                if mask is not None and mask.dtype.kind == "f" and mask.min() < 0:
+                    self._refuse_additive_mask()
+                for path in slot.unread(observation):
+                    self._remarks.drop(
+                        f"The observations of {slot.group.name} hold {path}, which is not read, as their "
+                        "space lacks it. Add it to observation_space."
+                    )
         except (TypeError, ValueError) as error:
-            raise _AgentFault(f"{agent}'s observation does not fit: {error}") from error
+            raise Misfit(f"{agent}'s observation does not fit: {error}") from error
         sights.present[row, slot.column] = True
+
+    def _refuse_additive_mask(self) -> None:
+        advice = "Write 1 for an allowed choice and 0 for a forbidden one"
+        if not self._options.as_first_release:
+            raise ValueError(f"its action mask holds negative numbers. {advice}")
+        self._remarks.warn(f"An action mask holds negative numbers, which count as allowed. {advice}.")
 
     def _see_state(self, sights: Sights, row: int, world: _World) -> None:
         if sights.state is not None:
-            sights.state[row] = np.reshape(world.game.state(), self.spec.state_size or 0)
+            sights.state[row] = np.reshape(world.game.env.state(), self.spec.state_size or 0)
             if not np.isfinite(sights.state[row]).all():
                 raise ValueError("its state() holds a NaN or an infinity")
 
-    def _count(self, outcome: GameStep, row: int, columns: int | slice, info: Mapping[Any, Any]) -> None:
-        for name, value in entries(info):
-            if not (isinstance(value, _NUMBERS) and math.isfinite(value)):
-                continue
-            if name not in outcome.stats:
-                if name not in self._stat_names and len(self._stat_names) >= MAX_STATS:
-                    continue
-                self._stat_names.add(name)
-                outcome.stats[name] = np.full(outcome.rewards.shape, np.nan)
-            outcome.stats[name][row, columns] = value
-
     def _require_finite(self, sights: Sights) -> None:
         if found := first_not_finite(self.spec, sights.values):
-            fault = _AgentFault(f"{found[1]}'s observation holds a NaN or an infinity")
+            fault = Misfit(f"{found[1]}'s observation holds a NaN or an infinity")
             raise self._fault(self._worlds[found[0]], fault)
 
     def _fault(self, world: _World, error: Exception) -> EnvironmentFault:
         when = f"step {world.steps} of the episode" if world.steps else "reset"
-        what = str(error) if isinstance(error, _AgentFault) else f"{type(error).__name__}: {error}"
-        if world.steps and not isinstance(error, _AgentFault):
+        what = str(error) if isinstance(error, Misfit) else f"{type(error).__name__}: {error}"
+        if world.steps and not isinstance(error, Misfit):
             what += f" (acting: {', '.join(map(str, world.live))})"
-        return EnvironmentFault(f"{self._options.id}, in world {world.number} at {when}: {what}.")
+        place = pointer(error, world.game.env, "step" if world.steps else "reset")
+        return EnvironmentFault(f"{self._options.id}, in world {world.number} at {when}: {what}.{place}")
 
 
 def _reward(agent: Any, given: Any) -> float:
@@ -268,5 +272,5 @@ def _reward(agent: Any, given: Any) -> float:
     except (TypeError, ValueError):
         reward = math.nan
     if not abs(reward) <= _LARGEST:
-        raise _AgentFault(f"{agent}'s reward is {given}, not one finite number")
+        raise Misfit(f"{agent}'s reward is {given}, not one finite number")
     return reward

@@ -1,0 +1,38 @@
+"""A yes or no in `info`, such as `won`, counts as it stands when the episode ends."""
+
+from collections.abc import Set
+from typing import cast
+
+import numpy as np
+
+from orchestrator import EnvSpec
+from orchestrator_plugins.envs.adapters.options import AdapterOptions
+from orchestrator_plugins.envs.adapters.remarks import Remarks
+from orchestrator_plugins.envs.adapters.sights import Array
+
+
+class FlagStats:
+    def __init__(self, spec: EnvSpec, options: AdapterOptions, remarks: Remarks) -> None:
+        self._options, self._remarks = options, remarks
+        # A flag may first show up in any step, so the spec learns of it only then.
+        self._reductions = cast(dict[str, str], spec.stats)
+        team_of = np.array([group.team for group in spec.groups for _ in group.agents])
+        # Between rivals, the mean of `won` over all agents is always a half.
+        self._members = {team: team_of == team for team in spec.teams} if len(spec.teams) > 1 else {}
+
+    def extend(self, stats: dict[str, Array], flags: Set[str]) -> None:
+        """Adds to one step's `stats` what else each flag gives."""
+        if not flags or self._options.as_first_release:
+            return
+        for name in [name for name in stats if name in flags and name not in self._options.stats]:
+            if name not in self._reductions:
+                self._reductions[name] = "last"
+                self._remarks.note(
+                    f"{name} in `info` counts as it stands when an episode ends. "
+                    f"Its mean over the steps is {name}_share_of_steps"
+                )
+            stats.setdefault(f"{name}_share_of_steps", stats[name])
+            for team, members in self._members.items():
+                if not np.isnan(own := np.where(members, stats[name], np.nan)).all():
+                    self._reductions.setdefault(f"{name}/{team}", "last")
+                    stats.setdefault(f"{name}/{team}", own)

@@ -1,0 +1,99 @@
+"""One world of an outside environment, in one form whichever library it was written for."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from orchestrator_plugins.envs.adapters.faults import Misfit
+from orchestrator_plugins.envs.adapters.remarks import Remarks
+
+ByAgent = Mapping[Any, Any]
+TIME_LIMIT = "TimeLimit.truncated"
+FIVE_VALUES = "Return observation, reward, terminated, truncated, info"
+
+
+class Game(ABC):
+    possible_agents: list[Any]
+    agents: list[Any]
+    """Those that act next."""
+    max_steps: Any
+    """Its own limit, if it states one."""
+
+    def __init__(self, env: Any, remarks: Remarks) -> None:
+        self.env, self._remarks = env, remarks
+        for method in ("reset", "step"):
+            if not callable(getattr(env, method, None)):
+                raise TypeError(f"it gave {env!r}, which has no {method}(). Return the environment")
+        self._reset_takes_seed = _takes_seed(env.reset)
+
+    @abstractmethod
+    def space(self, kind: str, agent: Any) -> Any:
+        """`kind` is "observation" or "action"."""
+
+    @abstractmethod
+    def reset(self, seed: int) -> tuple[ByAgent, ByAgent]:
+        """Observations and infos."""
+
+    @abstractmethod
+    def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+        """Observations, rewards, terminations, truncations and infos."""
+
+    def _reset_env(self, seed: int) -> tuple[Any, Any]:
+        """Its observation and info. The old Gym seeds through a method, and gives no info."""
+        if self._reset_takes_seed:
+            result = self.env.reset(seed=seed)
+        else:
+            if callable(getattr(self.env, "seed", None)):
+                self.env.seed(seed)
+            else:
+                self._remarks.warn(
+                    "The environment's reset takes no seed, so a generator of its own will not repeat. "
+                    "Write reset(self, seed=None, options=None)."
+                )
+            result = self.env.reset()
+        if result is None:
+            raise Misfit("reset gave None. Return observation, info")
+        if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None):
+            return result[0], result[1] or {}
+        return result, {}
+
+    def _step_env(self, action: Any) -> Any:
+        """Five values. `truncated` is None where it gave the old Gym's four."""
+        result = self.env.step(action)
+        count = len(result) if isinstance(result, tuple | list) else 1
+        if count == 5:
+            return result if result[3] is not None else (*result[:3], False, result[4])
+        if count != 4:
+            raise Misfit(f"step gave {count} value{'s' * (count != 1)}. {FIVE_VALUES}")
+        last = result[3]
+        if isinstance(last, Mapping):
+            has_info = not any(isinstance(last.get(agent), bool) for agent in self.possible_agents)
+        else:
+            has_info = isinstance(last, tuple | list) and all(isinstance(own, Mapping) for own in last)
+        if not has_info:
+            raise Misfit(f"step gave 4 values, and the last is no info. {FIVE_VALUES}")
+        self._remarks.note(
+            f"step gives four values, so `done` counts as terminated unless info[{TIME_LIMIT!r}] is true"
+        )
+        return *result[:3], None, last
+
+
+def split_done(done: ByAgent, infos: ByAgent) -> tuple[ByAgent, ByAgent]:
+    """Terminations and truncations."""
+    cut = {
+        agent: True
+        for agent, info in infos.items()
+        if isinstance(info, Mapping) and info.get(TIME_LIMIT) and (done.get(agent) or done.get("__all__"))
+    }
+    return {agent: flag for agent, flag in done.items() if agent not in cut}, cut
+
+
+def _takes_seed(reset: Any) -> bool:
+    try:
+        inspect.signature(reset).bind_partial(seed=0)
+    except TypeError:
+        return False
+    except ValueError:  # compiled code may have no signature
+        return True
+    return True

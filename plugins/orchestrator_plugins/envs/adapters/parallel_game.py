@@ -1,0 +1,114 @@
+"""An environment that keeps dicts by agent, as PettingZoo and RLlib do, as a game."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+from orchestrator_plugins.envs.adapters.faults import Misfit
+from orchestrator_plugins.envs.adapters.game import ByAgent, Game, split_done
+from orchestrator_plugins.envs.adapters.remarks import Remarks
+
+ALL = "__all__"
+
+
+def is_rllib(env: Any) -> bool:
+    """Of an environment, or of its class."""
+    kinds = (env if isinstance(env, type) else type(getattr(env, "unwrapped", env))).__mro__
+    return any(kind.__name__ == "MultiAgentEnv" and kind.__module__.startswith("ray.") for kind in kinds)
+
+
+def listed_agents(env: Any) -> list[Any]:
+    for name in ("possible_agents", "_agent_ids", "agents"):
+        if agents := getattr(env, name, None):
+            # A set's order differs from one process to the next.
+            return sorted(agents, key=str) if isinstance(agents, set | frozenset) else list(agents)
+    return []
+
+
+class ParallelGame(Game):
+    def __init__(self, env: Any, remarks: Remarks) -> None:
+        super().__init__(env, remarks)
+        self.possible_agents = listed_agents(env)
+        self.max_steps = getattr(getattr(env, "unwrapped", env), "max_cycles", None)
+        self._known = frozenset(self.possible_agents)
+        self._known_to_ends = self._known | {ALL}
+        self._is_rllib = is_rllib(env)
+
+    def space(self, kind: str, agent: Any) -> Any:
+        one, many = getattr(self.env, f"{kind}_space", None), f"{kind}_spaces"
+        if getattr(one, "__func__", None) is getattr(ParallelEnv, f"{kind}_space"):
+            one = None  # it would only warn, and look in the plural
+        if callable(method := one if callable(one) else getattr(self.env, f"get_{kind}_space", None)):
+            return method(agent)
+        declared = getattr(self.env, many, None) or one
+        if isinstance(declared, Mapping) and agent in declared.keys():  # noqa: SIM118 - a Dict's `in` differs
+            return declared[agent]
+        if isinstance(declared, list | tuple) and len(declared) == len(self.possible_agents):
+            return declared[self.possible_agents.index(agent)]
+        if isinstance(declared, spaces.Space):
+            return declared
+        raise Misfit(f"it has none for its {kind}s. Write a method {kind}_space(self, agent)")
+
+    def reset(self, seed: int) -> tuple[ByAgent, ByAgent]:
+        observations, infos = self._reset_env(seed)
+        observations = self._by_agent(observations, "observations", self._known)
+        listed = getattr(self.env, "agents", None)
+        # In RLlib, those act that get an observation.
+        self._keeps_list = bool(listed) and not self._is_rllib
+        self.agents = list(listed or ()) if self._keeps_list else self._observing(observations)
+        self._ended: set[Any] = set()
+        return observations, infos
+
+    def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+        observations, rewards, ended, cut, infos = self._step_env(actions)
+        observations = self._by_agent(observations, "observations", self._known)
+        rewards = self._by_agent(rewards, "rewards", self._known, shared=True)
+        ended = self._by_agent(ended, "terminations", self._known_to_ends, shared=True)
+        if not isinstance(infos, dict):
+            infos = self._by_agent(infos or {}, "infos", None)
+        if cut is None:
+            ended, cut = split_done(ended, infos)
+        cut = self._by_agent(cut, "truncations", self._known_to_ends, shared=True)
+        if self._is_rllib or ALL in ended:  # there, a reward of 0 may be left out
+            rewards = {**dict.fromkeys(self.agents, 0.0), **rewards}
+        if ended.get(ALL) or cut.get(ALL):
+            rest = {agent: True for agent in self.agents if not (ended.get(agent) or cut.get(agent))}
+            ended, cut = ({**ended, **rest}, cut) if ended.get(ALL) else (ended, {**cut, **rest})
+            self.agents = []
+        else:
+            self._update_agents(observations, ended, cut)
+        return observations, rewards, ended, cut, infos
+
+    def _observing(self, observations: ByAgent) -> list[Any]:
+        return [agent for agent in self.possible_agents if agent in observations]
+
+    def _update_agents(self, observations: ByAgent, ended: ByAgent, cut: ByAgent) -> None:
+        if self._keeps_list:
+            about = self.env.agents
+        else:
+            listed = getattr(self.env, "agents", None) or self._known
+            about = dict.fromkeys([*(a for a in self.agents if a in listed), *self._observing(observations)])
+        live = [agent for agent in about if not (ended.get(agent) or cut.get(agent))]
+        if self._ended:  # many never take an agent off their list
+            live = [agent for agent in live if agent not in self._ended or agent in observations]
+        if live != self.agents:
+            self._ended.update(set(self.agents) - set(live))
+        self.agents = live
+
+    def _by_agent(self, given: Any, what: str, known: frozenset[Any] | None, shared: bool = False) -> ByAgent:
+        if not isinstance(given, (dict, Mapping)):
+            if shared and isinstance(given, int | float | np.number | np.bool_):
+                self._remarks.note(f"step gives one value for its {what}, which holds for every agent")
+                return dict.fromkeys(self.agents, given)
+            example = f"{{{self.possible_agents[0]!r}: ...}}"
+            raise Misfit(f"its {what} are of type {type(given).__name__}. Give a dict by agent: {example}")
+        if known and not known.issuperset(given):
+            for key in (key for key in given if key not in known):
+                self._remarks.drop(
+                    f"The environment's {what} have the key {key!r}, which is not read, as it is not among "
+                    "`possible_agents`."
+                )
+        return given

@@ -1,0 +1,49 @@
+"""Warns when the rewards contradict the teams that were guessed."""
+
+import numpy as np
+
+from orchestrator import EnvContext, EnvSpec
+from orchestrator_plugins.envs.adapters.options import AdapterOptions
+from orchestrator_plugins.envs.adapters.roster import teams_example
+from orchestrator_plugins.envs.adapters.sights import Array
+
+_EVIDENCE = 30
+"""Steps with a reward, none of which may speak against the suspicion."""
+
+
+class TeamWatch:
+    """One team is suspected of being rivals, and several teams of being one, until a reward clears them."""
+
+    def __init__(self, spec: EnvSpec, options: AdapterOptions, context: EnvContext) -> None:
+        self._spec, self._warn = spec, context.warn
+        self._watching = context.purpose == "train" and not options.teams and len(spec.agents) > 1
+        self._steps = 0
+        self._amounts: set[float] = set()
+
+    def see(self, rewards: Array) -> None:
+        """`rewards` is `[world, agent]`."""
+        if not self._watching:
+            return
+        paid, one_team = rewards[rewards.any(1)], len(self._spec.teams) == 1
+        if one_team:
+            self._watching = bool((np.abs(paid.sum(1)) <= 1e-5 * np.abs(paid).sum(1)).all())
+        else:
+            self._watching = bool((paid == paid[:, :1]).all())
+        self._steps += len(paid)
+        if len(self._amounts) < 2:  # rivals too may all pay the same for each step
+            self._amounts.update(rewards[:, 0].tolist())
+        if self._watching and self._steps >= _EVIDENCE and (one_team or len(self._amounts) > 1):
+            self._watching = False
+            self._warn(self._rivals() if one_team else self._partners())
+
+    def _rivals(self) -> str:
+        return (
+            "The agents train as one team, but so far one's gain has always been another's loss. "
+            f"If they are rivals, give each side as in {teams_example(self._spec.agents[:1])}."
+        )
+
+    def _partners(self) -> str:
+        return (
+            f"The teams {', '.join(self._spec.teams)} train apart, but so far all agents have had the same "
+            f"rewards. If they cooperate, add {teams_example(['*'], 'all')}."
+        )

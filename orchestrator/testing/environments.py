@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import cache
 from typing import get_args
 
 import numpy as np
 
-from orchestrator.base.errors import UserError
+from orchestrator.base.errors import UserError, print_warning
 from orchestrator.config.checking import build
 from orchestrator.config.schema import RunConfig
 from orchestrator.contracts.environment import Environment
@@ -31,6 +32,7 @@ class EnvironmentChecks:
         worlds = min(config.train.worlds, MAX_WORLDS)
         self._config = replace(config, train=replace(config.train, worlds=worlds))
         self._seed = derive_seed(config.seed, "reset")
+        self._warn = cache(print_warning)  # most checks build the environment anew
 
     def all(self) -> list[Check]:
         return [
@@ -52,12 +54,18 @@ class EnvironmentChecks:
     @contextmanager
     def _new(self, render: bool = False) -> Iterator[Environment]:
         try:
-            env = build_env(self._config, "train", None, render)
+            env = build_env(self._config, "train", None, render, self._warn)
         except UserError as error:
             raise (Skip if render else Refused)(str(error)) from error
         require_type(env, Environment, "what the factory gives")
         with closing(env):
-            yield env
+            try:
+                yield env
+            except RuntimeError as error:
+                # An adapter names the fault in the user's code, and its own lines would mislead.
+                if self._config.env.plugin.named_by and self._config.task in str(error):
+                    raise Fault(str(error)) from error
+                raise
 
     def _spec(self) -> None:
         with self._new() as env:

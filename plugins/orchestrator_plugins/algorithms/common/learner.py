@@ -19,6 +19,7 @@ from orchestrator.blocks import (
     load_weights,
     mix_weights,
 )
+from orchestrator_plugins.algorithms.common.footprint import reserve_for_training
 from orchestrator_plugins.algorithms.common.format_1.states import upgraded_networks, upgraded_state
 from orchestrator_plugins.algorithms.common.format_1.weights import upgraded_memory, upgraded_policy
 from orchestrator_plugins.algorithms.common.options import LearnerOptions
@@ -54,6 +55,7 @@ class NetworkLearner(Learner):
     targets: dict[str, Target[Any]]
 
     def __init__(self, options: Any, context: LearnerContext) -> None:
+        reserve_for_training(options, context)
         self.options, self.context = options, context
         self.team_size = sum(group.size for group in context.groups)
         self.targets, self.inherited = {}, False

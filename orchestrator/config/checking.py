@@ -1,13 +1,16 @@
 """Turns plain data into options dataclasses, with a clear error for each kind of mistake."""
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import MISSING, Field, fields, is_dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from orchestrator.base.errors import UserError, suggest
+from orchestrator.config.spelling import Spelt, plain, read_as
 from orchestrator.config.synonyms import suggest_option
+from orchestrator.config.yaml_files import BadKey
 from orchestrator.discovery.registry import registry
 from orchestrator.discovery.sources import anchored
 
@@ -22,9 +25,7 @@ def build(options: type[T], values: Any, path: str) -> T:
     known = {item.name: item for item in fields(options)}  # type: ignore[arg-type]
     if not isinstance(values, Mapping):
         raise UserError(f"{path} is a section, not a value: set options in it, as in {prefix}OPTION=VALUE.")
-    for key in values:
-        if key not in known:
-            raise UserError(f"There is no option {prefix}{key}. {suggest_option(str(key), known, path)}")
+    require_known(options, values, path)
     for name, item in known.items():
         if name not in values and default_of(item) is MISSING:
             raise UserError(f"{prefix}{name} has no default, so it must be given.")
@@ -43,6 +44,13 @@ def build(options: type[T], values: Any, path: str) -> T:
         raise UserError(f"{path}: {error}" if path else str(error)) from error
 
 
+def require_known(options: type, values: Mapping[Any, Any], path: str) -> None:
+    known = [item.name for item in fields(options)]
+    for key in (key for key in values if key not in known):
+        whole = f"{path}.{key}" if path else str(key)
+        raise BadKey(f"There is no option {whole}. {suggest_option(str(key), known, path)}", whole)
+
+
 def default_of(item: Field[Any]) -> Any:
     return item.default if item.default_factory is MISSING else item.default_factory()
 
@@ -50,15 +58,17 @@ def default_of(item: Field[Any]) -> Any:
 def _convert(hint: Any, value: Any, path: str) -> Any:
     origin, arguments = get_origin(hint), get_args(hint)
     if hint is Any:
-        return value
+        return plain(value)
     if origin in (Union, UnionType):
         return _convert_union(arguments, value, path)
     if origin is Literal:
+        if isinstance(value, Spelt) and value.text in arguments:
+            return value.text
         if value not in arguments:
             raise UserError(
                 f"{path} cannot be {value!r}. {suggest(str(value), map(str, arguments), path + '=')}"
             )
-        return value
+        return read_as(value)
     if isinstance(hint, type) and is_dataclass(hint):
         return build(hint, value, path)
     if (origin or hint) in (list, tuple):
@@ -76,8 +86,8 @@ def _convert(hint: Any, value: Any, path: str) -> Any:
 def _convert_union(members: tuple[Any, ...], value: Any, path: str) -> Any:
     if value is None and NoneType in members:
         return None
-    if type(value) in members and not isinstance(value, float):
-        return value
+    if type(read_as(value)) in members and not isinstance(value, float):
+        return read_as(value)
     *others, last = (member for member in members if member is not NoneType)
     for member in others:
         try:
@@ -90,7 +100,12 @@ def _convert_union(members: tuple[Any, ...], value: Any, path: str) -> Any:
 def _convert_scalar(kind: type, value: Any, path: str) -> Any:
     if kind not in _NAMES:
         raise TypeError(f"option {path} has the type {kind}, which cannot be set from a config")
+    if kind is str and isinstance(value, Spelt):
+        return value.text
+    typed, value = value, read_as(value)
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise UserError(f"{path} is too large.")
     if kind is float and is_number and not math.isnan(value):
         return float(value)
     if kind is int and is_number and math.isfinite(value) and value == int(value):
@@ -99,7 +114,7 @@ def _convert_scalar(kind: type, value: Any, path: str) -> Any:
         return str(value)
     if kind is bool and isinstance(value, bool):
         return value
-    raise UserError(f"{path} must be {_NAMES[kind]}, not {'null' if value is None else repr(value)}.")
+    raise UserError(f"{path} must be {_NAMES[kind]}, not {'null' if value is None else repr(typed)}.")
 
 
 def _check_limits(value: Any, limits: Mapping[str, Any], path: str) -> None:

@@ -9,19 +9,22 @@ from typing import Any
 
 from orchestrator.base.errors import UserError
 from orchestrator.config.checking import build, default_of
+from orchestrator.config.interpolation import holds_interpolation, interpolate, require_no_environment
 from orchestrator.config.layers import (
     CHOSEN_LOGGERS,
     Layer,
     command_line_layer,
+    config_file,
     file_layer,
-    interpolate,
     lay,
     load_plugin_files,
 )
 from orchestrator.config.migration import with_new_names
 from orchestrator.config.schema import RunConfig, Settings
+from orchestrator.config.spelling import with_text
+from orchestrator.config.stored_files import withholding_plugins
 from orchestrator.config.tuning import Entry, find_entry
-from orchestrator.config.yaml_files import merge, nest, read_yaml
+from orchestrator.config.yaml_files import merge, naming_lines, nest, read_yaml
 from orchestrator.contracts.plugin import AlgoPlugin, EnvPlugin, Plugin
 from orchestrator.discovery.registry import CONF_DIR, registry
 
@@ -36,12 +39,15 @@ class Composed:
     """By workflow, the options that the tuning or the preset gives it."""
 
 
-def compose_run(overrides: Sequence[str]) -> Composed:
+def compose_run(overrides: Sequence[str], stored_in: Path | None = None) -> Composed:
+    """`stored_in` is the file that the overrides come from, if the user has not just typed them."""
     load_plugin_files(overrides)
     command_line = command_line_layer(overrides)
     file = command_line.pop("config", None)
     from_file = file_layer(Path(file).expanduser()) if file is not None else {}
     chosen = reduce(lay, [nest(read_yaml(CONF_DIR / "config.yaml")), from_file, command_line])
+    if stored_in:
+        require_no_environment(chosen, stored_in, "Write the value in its place.")
     switches = build(Settings, {key: chosen[key] for key in ("preset", "tuned") if key in chosen}, "")
 
     env_plugin = registry().get(EnvPlugin, str(chosen["env"]["name"]))
@@ -68,7 +74,15 @@ def compose_run(overrides: Sequence[str]) -> Composed:
             raise UserError(f"preset={switches.preset} has no settings for {plugin.name} on {env['name']}.")
 
     settings = reduce(lay, [*layers, {**chosen, CHOSEN_LOGGERS: list(chosen["logger"])}])
-    return Composed(RunConfig.from_dict(interpolate(settings)), notes, warnings, workflows)
+    with naming_lines(None if file is None else config_file(file)):
+        return Composed(_checked(settings), notes, warnings, workflows)
+
+
+def _checked(settings: Layer) -> RunConfig:
+    config = RunConfig.from_dict(interpolate(settings))
+    if holds_interpolation(settings):  # again, now that it is known which of the values referred to are text
+        return RunConfig.from_dict(interpolate(with_text(settings, config.to_dict())))
+    return config
 
 
 def _defaults(plugin: Plugin) -> Layer:
@@ -79,7 +93,8 @@ def _defaults(plugin: Plugin) -> Layer:
 
 def _inputs_of_parent(init: Any, plugin: AlgoPlugin, team: str | None) -> Layer:
     """The `input_options` of the run that this one starts from. Any fault in that run is reported later."""
-    with suppress(UserError, AttributeError, IndexError, KeyError, TypeError):
+    # Its plugin files are not this run's, so they stay out of any list of those withheld.
+    with suppress(UserError, AttributeError, IndexError, KeyError, TypeError), withholding_plugins():
         runs = (
             [init.get("run")]
             if init.get("run")

@@ -1,24 +1,27 @@
 """A layer is what one source sets, as plain data. Here layers are read, and laid over each other."""
 
 from collections.abc import Sequence
+from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any, cast
-
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from typing import Any
 
 from orchestrator.base.errors import UserError
 from orchestrator.base.file_names import CONFIG, RECORD
+from orchestrator.config.interpolation import interpolate as interpolate
 from orchestrator.config.migration import is_whole, upgraded_config, with_new_names
 from orchestrator.config.overrides import CHOSEN, read_overrides
-from orchestrator.config.schema import BUDGETS, PLUGIN_SECTIONS
-from orchestrator.config.yaml_files import merge, nest, read_yaml
+from orchestrator.config.schema import BUDGETS, PLUGIN_SECTIONS, Settings
+from orchestrator.config.stored_files import distrusted
+from orchestrator.config.yaml_files import BadKey, merge, missing_space, naming_lines, nest, read_yaml
 from orchestrator.discovery.registry import registry
 
 Layer = dict[str, Any]
 
 CHOSEN_LOGGERS = "<chosen loggers>"
 """In a layer that chooses loggers, as against only setting their options, this key lists them."""
+
+_SECTIONS = (*PLUGIN_SECTIONS, *(item.name for item in fields(Settings) if is_dataclass(item.type)))
+_MAY_BE_BLANK = {*PLUGIN_SECTIONS, "format", *(item.name for item in fields(Settings))} - {"preset"}
 
 
 def command_line_layer(overrides: Sequence[str]) -> Layer:
@@ -33,31 +36,37 @@ def command_line_layer(overrides: Sequence[str]) -> Layer:
     return layer
 
 
+def config_file(name: str | Path) -> Path:
+    """What `config=` names: a file, or a run."""
+    path = Path(name).expanduser()
+    return path / CONFIG if path.is_dir() else path
+
+
 def file_layer(path: Path) -> Layer:
-    if path.is_dir():
-        path = path / CONFIG
+    path = config_file(path)
     data = read_yaml(path)
     if not isinstance(data, dict):
         raise UserError(f"{path} must hold settings by name, such as `algo: maddpg`, not a list.")
-    # A run may come from a stranger, and an interpolation can read environment variables.
-    if (path.parent / RECORD).exists() and "${" in repr(data):
-        raise UserError(f"{path} belongs to a run, so it must be plain data, but it holds a ${{...}}.")
     if path.name == CONFIG and (path.parent / RECORD).exists() and not is_whole(data):
         raise UserError(f"{path.parent} is damaged: {CONFIG} is cut short. Restore that file from a copy.")
-    data = upgraded_config(data)
-    if isinstance(names := data.get("logger"), str | list):
-        data["logger"] = {str(name): {} for name in ([names] if isinstance(names, str) else names)}
-    # A section whose lines are all commented out reads as null.
-    layer = {key: value for key, value in nest(data).items() if value is not None or key == "preset"}
+    with naming_lines(path):
+        for key in (key for key in _SECTIONS if isinstance(data.get(key), str)):
+            if advice := missing_space(data[key]):
+                raise BadKey(f"in {key}, {advice}", key)
+        data = upgraded_config(data)
+        if isinstance(names := data.get("logger"), str | list):
+            data["logger"] = {str(name): {} for name in ([names] if isinstance(names, str) else names)}
+        # A section whose lines are all commented out reads as null.
+        layer = {key: own for key, own in nest(data).items() if own is not None or key not in _MAY_BE_BLANK}
     if isinstance(teams := layer.get("teams"), dict):
-        layer["teams"] = {team: {"name": own} if isinstance(own, str) else own for team, own in teams.items()}
+        layer["teams"] = {team: {} if own is None else own for team, own in teams.items()}
     if isinstance(loggers := layer.get("logger"), dict):
         layer["logger"] = {name: options or {} for name, options in loggers.items()}
         layer[CHOSEN_LOGGERS] = list(loggers)
     if "plugins" in layer:
         layer["plugins"] = _absolute(layer["plugins"], path.parent)
     _check_sections(layer, str(path))
-    return layer
+    return distrusted(layer, path)
 
 
 def load_plugin_files(overrides: Sequence[str]) -> None:
@@ -131,12 +140,3 @@ def _lay_loggers(lower: Layer, upper: Layer) -> Layer:
     for name in upper.get("logger", {}).keys() - chosen:
         raise UserError(f"logger.{name} has options set, but it is not chosen. Add logger={name}.")
     return {name: options for name, options in lower.get("logger", {}).items() if name in chosen}
-
-
-def interpolate(layer: Layer) -> Layer:
-    if "${" not in repr(layer):
-        return layer
-    try:
-        return cast(Layer, OmegaConf.to_container(OmegaConf.create(layer), resolve=True))
-    except OmegaConfBaseException as error:
-        raise UserError(f"Cannot fill in {error.full_key}: {str(error).splitlines()[0]}") from error

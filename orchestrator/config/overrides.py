@@ -3,22 +3,24 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import fields, is_dataclass
+from dataclasses import Field, fields, is_dataclass
 from functools import cache
 from typing import Any, cast, get_type_hints
 
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from orchestrator.base.errors import UserError
+from orchestrator.config.grammar import quoted, read_override
 from orchestrator.config.schema import Settings
+from orchestrator.config.spelling import plain, with_spellings
+from orchestrator.config.yaml_files import merge, nest
 from orchestrator.contracts.plugin import AlgoPlugin, EnvPlugin, LoggerPlugin, Plugin, WorkflowPlugin
 from orchestrator.discovery.registry import CONF_DIR, registry
 
@@ -31,15 +33,17 @@ def read_overrides(overrides: Sequence[str]) -> dict[str, Any]:
     """The overrides as nested plain data, with a chosen environment or algorithm under `name`."""
     parsed = [_checked(text) for text in overrides]
     choices = tuple(_choice(override) for override in parsed if override.key_or_group in GROUPS)
+    typed: dict[str, Any] = {}
     try:
         composed = OmegaConf.create(_compose_choices(choices))
         # Unknown keys pass here, so that the checker can name the nearest known one.
         for override in parsed:
             if override.key_or_group not in GROUPS:
-                OmegaConf.update(composed, override.key_or_group, override.value(), force_add=True)
+                OmegaConf.update(composed, override.key_or_group, plain(override.value()), force_add=True)
+                typed = merge(typed, nest({override.key_or_group: override.value()}))
     except (HydraException, OmegaConfBaseException, TypeError, ValueError) as error:
         raise UserError(f"The overrides cannot be combined: {str(error).splitlines()[0]}") from error
-    return cast(dict[str, Any], OmegaConf.to_container(composed, resolve=False))
+    return cast(dict[str, Any], with_spellings(OmegaConf.to_container(composed, resolve=False), typed))
 
 
 @cache
@@ -52,7 +56,7 @@ def _compose_choices(choices: tuple[str, ...]) -> dict[str, Any]:
 def parse_sweep(text: str) -> Override | None:
     """The override, if it names several values."""
     with suppress(HydraException):
-        if (override := OverridesParser.create().parse_override(text)).is_sweep_override():
+        if (override := read_override(text)).is_sweep_override():
             return override
     return None
 
@@ -68,11 +72,11 @@ def parse(text: str) -> Override:
         files = [
             file.strip() for file in value.removeprefix("[").removesuffix("]").split(",") if file.strip()
         ]
-        text = f"{key}=[{','.join(_quoted(file) for file in files)}]"
+        text = f"{key}=[{','.join(quoted(file) for file in files)}]"
     if _takes_path(key.lstrip("+")) and value != "null" and not re.fullmatch(r"""(['"]).*\1""", value):
-        text = f"{key}={_quoted(value)}"
+        text = f"{key}={quoted(value)}"
     try:
-        return OverridesParser.create().parse_override(text)
+        return read_override(text)
     except HydraException as error:
         raise UserError(
             f"Cannot read the override {text}: {str(error).splitlines()[0]}\n"
@@ -84,24 +88,23 @@ def lists_paths(key: str) -> bool:
     return key.lstrip("+") == "plugins" or key.lstrip("+").startswith("init.mix.")
 
 
-def _quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
-
-
 def _takes_path(key: str) -> bool:
+    return key in ("config", "sweep") or any(item.metadata.get("path") for item, _ in _declarations(key))
+
+
+def option_types(key: str) -> list[Any]:
+    """The option's type in each plugin that has it, for where the plugins are not chosen yet."""
+    return [get_type_hints(options)[item.name] for item, options in _declarations(key.lstrip("+"))]
+
+
+def _declarations(key: str) -> list[tuple[Field[Any], Any]]:
     section, _, name = key.rpartition(".")
-    if not section:
-        return name in ("config", "sweep") or _has_path_field(Settings, name)
-    if is_dataclass(own := get_type_hints(Settings).get(section)):
-        return _has_path_field(cast(type, own), name)
     group, _, chosen = section.partition(".")
     kinds: dict[str, type[Plugin]] = {**GROUPS, "teams": AlgoPlugin, "workflow": WorkflowPlugin}
-    plugins = registry().all(kinds[group]) if group in kinds else []
-    return any(_has_path_field(p.options, name) for p in plugins if group != "logger" or p.name == chosen)
-
-
-def _has_path_field(options: type, name: str) -> bool:
-    return any(item.name == name and item.metadata.get("path") for item in fields(options))
+    owners: list[Any] = [get_type_hints(Settings).get(section) if section else Settings]
+    if group in kinds:
+        owners = [p.options for p in registry().all(kinds[group]) if group != "logger" or p.name == chosen]
+    return [(item, own) for own in filter(is_dataclass, owners) for item in fields(own) if item.name == name]
 
 
 def _checked(text: str) -> Override:

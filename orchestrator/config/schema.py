@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from orchestrator.base.errors import UserError
 from orchestrator.config.checking import build
 from orchestrator.config.migration import FORMAT, require_readable_format, with_new_names
+from orchestrator.config.spelling import plain, with_text
 from orchestrator.config.synonyms import suggest_option
+from orchestrator.config.yaml_files import BadKey
 from orchestrator.contracts.options import option
 from orchestrator.contracts.plugin import AlgoPlugin, EnvPlugin, LoggerPlugin, Plugin
 from orchestrator.discovery.registry import registry
@@ -17,6 +19,7 @@ from orchestrator.discovery.task_names import task_name
 P = TypeVar("P", bound=Plugin)
 
 MAX_WORLDS = 65_536
+MAX_EVAL_EPISODES = 10_000_000
 MIN_FPS, MAX_FPS = 0.1, 50  # viewers slow a faster GIF down
 BUDGETS = ("steps", "episodes", "seconds")
 PLUGIN_SECTIONS = ("env", "algo", "teams", "logger")
@@ -42,7 +45,9 @@ class TrainSettings:
 @dataclass(frozen=True)
 class EvalSettings:
     every: int | None = option(None, "Steps between evaluations; null: horizon / 20", min=1)
-    episodes: int = option(16, "Episodes in each evaluation; 0 turns evaluation off", min=0)
+    episodes: int = option(
+        16, "Episodes in each evaluation; 0 turns evaluation off", min=0, max=MAX_EVAL_EPISODES
+    )
     worlds: int = option(8, "The most episodes that are played at once", min=1, max=MAX_WORLDS)
     max_steps: int = option(10_000, "An evaluation episode is cut off after this many steps", min=1)
     deterministic: bool = option(True, "false: sample actions, also in cross-play and for frozen teams")
@@ -166,7 +171,7 @@ class RunConfig(Settings):
         known = [*(item.name for item in fields(Settings)), *PLUGIN_SECTIONS]
         for key in data:
             if key not in known:
-                raise UserError(f"There is no option {key}. {suggest_option(str(key), known)}")
+                raise BadKey(f"There is no option {key}. {suggest_option(str(key), known)}", key)
         settings = build(Settings, {k: v for k, v in data.items() if k not in PLUGIN_SECTIONS}, "")
         registry().use_files(settings.plugins)
         config = cls(
@@ -179,9 +184,8 @@ class RunConfig(Settings):
                 for name, options in (data.get("logger") or {}).items()
             ),
         )
-        for team in config.teams:
-            config.algo_of(team)
-        return config
+        checked = {team: config.algo_of(team).to_dict() for team in config.teams}
+        return replace(config, teams=plain(with_text(config.teams, checked)))
 
     @property
     def task(self) -> str:

@@ -1,49 +1,202 @@
 """Reads YAML as people save it: any line ends, a byte-order mark, UTF-16, `1e-3`."""
 
 import codecs
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf._utils import get_yaml_loader
+from yaml.parser import ParserError
+from yaml.scanner import ScannerError
 
 from orchestrator.base.errors import UserError
 from orchestrator.base.text import byte_size
+from orchestrator.config.spelling import spelt
 
 MAX_BYTES = 1_000_000
+MAX_DEPTH = 50
+_TAG = "tag:yaml.org,2002:"
+_RUN_TOGETHER = re.compile(r"\s*\+?([A-Za-z_][\w.]*)(?::(?![\s/\\])|\s*=\s*)(\S.*)")
 
 
 def read_yaml(path: Path) -> Any:
-    """The file as plain data. `${...}` is left as it stands, and nothing is instantiated."""
+    """The file as lists, dicts and spelt values. `${...}` is left as it stands; nothing is instantiated."""
+    text = _text_of(path)
     try:
-        if path.stat().st_size > MAX_BYTES:
+        require_small_yaml(text, path)
+        root = yaml.compose(text, _loader())
+        for keys, key, value in _entries(root):
+            if value.tag == _TAG + "null" and not value.value and re.search("[:=]", keys[-1]):
+                _refuse_run_together(path, key.start_mark.line, keys[-1])  # as in {lr:0.1}
+        if isinstance(root, yaml.ScalarNode) and root.value:
+            line = root.start_mark.line
+            _refuse_run_together(path, line, text.splitlines()[line])
+            raise UserError(f"{path}, line {line + 1}: a config holds lines such as `algo: maddpg`.")
+        data = None if root is None else _loader()("").construct_document(root)
+        return {} if data is None else data
+    except UserError:
+        raise
+    except (yaml.YAMLError, ValueError, LookupError) as error:  # the last two, of such as `!!int x`
+        # YAML notices a missing space only in a later line.
+        if isinstance(error, ScannerError | ParserError) and (mark := error.problem_mark):
+            for number, line_text in enumerate(text.splitlines()[: mark.line + 1]):
+                _refuse_run_together(path, number, line_text)
+        reason = str(error).replace('in "<unicode string>", ', "at ")
+        raise UserError(f"{path} is not a valid config: {reason}") from error
+
+
+def require_small_yaml(text: str | bytes, source: object) -> None:
+    """Refuses YAML that is huge with its aliases written out, without building it. May raise YAMLError."""
+    try:
+        _measure(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), source)
+    except yaml.YAMLError:  # the quick parser is a little stricter, and its messages say less
+        _measure(yaml.parse(text, yaml.SafeLoader), source)
+
+
+def _measure(events: Iterator[Any], source: object) -> None:
+    size = 0
+    anchored: dict[str | None, tuple[int, int]] = {}  # each anchor's size and depth
+    unclosed: list[list[Any]] = []  # each collection's anchor, the size before it, and its depth so far
+    for event in events:
+        depth = 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            anchored[event.anchor] = MAX_BYTES, 0  # for one that holds itself
+            unclosed.append([event.anchor, size, 0])
+            size += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before, inner = unclosed.pop()
+            anchored[anchor] = size - before, (depth := inner + 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            anchored[event.anchor] = len(event.value) or 1, 0
+            size += len(event.value) or 1
+        elif isinstance(event, yaml.AliasEvent):
+            repeated, depth = anchored.get(event.anchor, (0, 0))
+            size += repeated
+        if unclosed:
+            unclosed[-1][2] = max(unclosed[-1][2], depth)
+        if size > MAX_BYTES or len(unclosed) + depth > MAX_DEPTH:
+            raise UserError(
+                f"{source}, line {event.start_mark.line + 1}: with its aliases written out, it is over the "
+                f"limit of {byte_size(MAX_BYTES)} and {MAX_DEPTH} levels for a config file."
+            )
+
+
+class BadKey(UserError):
+    """A mistake that `naming_lines` can find in a file."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
+@contextmanager
+def naming_lines(path: Path | None, prefix: str = "") -> Iterator[None]:
+    """Adds the file and its lines to an error about a key that stands in it, without the `prefix`."""
+    try:
+        yield
+    except BadKey as error:
+        entries = _entries(yaml.compose(_text_of(path), _loader())) if path else ()
+        wanted = error.key.removeprefix(prefix)
+        lines = {
+            key.start_mark.line + 1
+            for keys, key, _ in entries
+            if _is_within(".".join(keys), wanted) and not _is_within(".".join(keys[:-1]), wanted)
+        }
+        if not lines:
+            raise
+        where = f"line{'s' * (len(lines) > 1)} {' and '.join(map(str, sorted(lines)))}"
+        raise UserError(f"{path}, {where}: {error}") from error
+
+
+def _is_within(key: str, section: str) -> bool:
+    return f"{key}.".startswith(f"{section}.")
+
+
+def missing_space(text: str) -> str | None:
+    """Advice, if the text is a key and its value that YAML takes for one word."""
+    found = _RUN_TOGETHER.fullmatch(text.rstrip())
+    return found and f"`{text.strip()}` needs a colon and a space, as in `{found[1]}: {found[2]}`."
+
+
+def _refuse_run_together(path: Path, line_index: int, text: str) -> None:
+    if advice := missing_space(text):
+        raise UserError(f"{path}, line {line_index + 1}: {advice}")
+
+
+def _text_of(path: Path) -> str:
+    try:
+        with path.open("rb") as file:  # a pipe or a device has no size to ask for
+            raw = file.read(MAX_BYTES + 1)
+        if len(raw) > MAX_BYTES:
             raise UserError(f"{path} is over the limit of {byte_size(MAX_BYTES)} for a config file.")
-        raw = path.read_bytes()
         text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-        if not text.strip():  # as a failed export leaves it; training on the defaults would hide that
-            raise UserError(f"{path} is empty.")
-        return OmegaConf.to_container(OmegaConf.create(text), resolve=False)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from error
-    except (yaml.YAMLError, OmegaConfBaseException, AssertionError, RecursionError) as error:
-        reason = str(error).replace('in "<unicode string>", ', "at ") or "it holds no settings"
-        raise UserError(f"{path} is not a valid config: {reason}") from error
+    if not text.strip():  # as a failed export leaves it; training on the defaults would hide that
+        raise UserError(f"{path} is empty.")
+    return text
+
+
+def _entries(node: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
+    """The keys that lead to each value in nested mappings, with the nodes of the last key and the value."""
+    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+        if isinstance(key, yaml.ScalarNode):
+            yield (keys := (*above, key.value)), key, value
+            yield from _entries(value, keys)
+
+
+@cache
+def _loader() -> Any:
+    """OmegaConf's, which reads `1e-3` and refuses duplicate keys; but for JSON's types alone, spelt."""
+    loader = get_yaml_loader()
+    known = {_TAG + name for name in ("null", "str", "seq", "map")} | {None}
+    loader.yaml_constructors = {tag: make for tag, make in loader.yaml_constructors.items() if tag in known}
+    for name in ("bool", "int", "float"):
+        loader.add_constructor(_TAG + name, _spelt_scalar)
+    return loader
+
+
+def _spelt_scalar(loader: yaml.SafeLoader, node: Any) -> Any:
+    value = yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
+    is_padded = type(value) is int and re.fullmatch(r"[-+]?0\d+", node.value)  # YAML 1.1 reads 010 as 8
+    return spelt(int(node.value) if is_padded else value, node.value)
 
 
 def nest(flat: dict[Any, Any]) -> dict[str, Any]:
     """Spells out dotted keys at the top level: `algo.lr: 1` becomes `algo: {lr: 1}`."""
     nested: dict[str, Any] = {}
     for key, value in flat.items():
-        if key in ("env", "algo") and isinstance(value, str):
-            value = {"name": value}
-        first, *rest = str(key).split(".")
-        for part in reversed(rest):
+        for part in reversed(str(key).split(".")):
             value = {part: value}
-        nested = merge(nested, {first: value})
+        nested = _joined(nested, _with_names(value), "")
     return nested
+
+
+def _with_names(entry: dict[str, Any]) -> dict[str, Any]:
+    """`algo: maddpg` is short for `algo: {name: maddpg}`, and so it is for `env` and for a team."""
+
+    def named(own: Any) -> Any:
+        return {"name": own} if isinstance(own, str) else own
+
+    if isinstance(teams := entry.get("teams"), dict):
+        return {"teams": {str(team): named(own) for team, own in teams.items()}}
+    return {key: named(own) if key in ("env", "algo") else own for key, own in entry.items()}
+
+
+def _joined(first: Any, second: Any, path: str) -> Any:
+    if isinstance(first, dict) and isinstance(second, dict):
+        both = {key: _joined(first[key], second[key], f"{path}{key}.") for key in first if key in second}
+        return first | second | both
+    for section, other in ((first, second), (second, first)):
+        if isinstance(section, dict) and other is None:  # a section whose lines are all commented out
+            return section
+    raise BadKey(f"{path[:-1]} is a duplicate key. Set it only once.", path[:-1])
 
 
 def merge(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:

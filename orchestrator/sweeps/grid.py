@@ -9,8 +9,10 @@ from orchestrator.base.errors import UserError
 from orchestrator.base.text import file_name, redact
 from orchestrator.config.composition import compose_run
 from orchestrator.config.overrides import parse
+from orchestrator.config.spelling import plain, with_text
 from orchestrator.store.manifest import Job, Manifest
-from orchestrator.sweeps.request import MAX_JOBS, Range, Request, as_overrides, as_typed
+from orchestrator.sweeps.request import Request, as_overrides, as_typed
+from orchestrator.sweeps.values import MAX_JOBS, Range
 
 
 def require_job_count(count: int) -> None:
@@ -18,8 +20,12 @@ def require_job_count(count: int) -> None:
         raise UserError(f"That makes at least {count:,} runs, and a sweep holds at most {MAX_JOBS:,}.")
 
 
-def plain_value(key: str, text: str) -> Any:
-    return parse(f"{key}={text}").value()
+def plain_value(key: str, text: str, config: Mapping[str, Any] | None = None) -> Any:
+    """`config` is one that was made with this value, and so tells whether it is text."""
+    checked: Any = config
+    for part in key.lstrip("+").split("."):
+        checked = checked.get(part) if isinstance(checked, Mapping) else None
+    return plain(with_text(parse(f"{key}={text}").value(), checked))
 
 
 def grid_jobs(request: Request, seeds: int) -> list[Job]:
@@ -31,16 +37,19 @@ def grid_jobs(request: Request, seeds: int) -> list[Job]:
     repeats = 1 if "seed" in axes else seeds
     require_job_count(math.prod(map(len, axes.values())) * repeats)
     jobs: list[Job] = []
+    seen: set[str] = set()
     for combination in product(*axes.values()):
         varied = as_overrides(dict(zip(axes, combination, strict=True)))
         try:
-            first_seed = compose_run([*request.fixed, *varied]).config.seed
+            first = compose_run([*request.fixed, *varied]).config.to_dict()
         except UserError as error:
             raise UserError(f"With {' '.join(varied)}: {error}" if varied else str(error)) from error
-        parameters = {
-            k: plain_value(k, text) for k, text in zip(axes, combination, strict=True) if k != "seed"
-        }
-        for seed in range(first_seed, first_seed + repeats):
+        chosen = {key: plain_value(key, text, first) for key, text in zip(axes, combination, strict=True)}
+        if repr(chosen) in seen:  # 1e-3 and 0.001
+            continue
+        seen.add(repr(chosen))
+        parameters = {key: value for key, value in chosen.items() if key != "seed"}
+        for seed in range(first["seed"], first["seed"] + repeats):
             overrides = _with_seed([*request.fixed, *varied], seed)
             config = compose_run(overrides).config.to_dict()
             jobs.append(Job(_name(len(jobs), parameters, seed), config, overrides, parameters))

@@ -1,25 +1,29 @@
 """What a sweep's command line and file ask for: fixed overrides, varied ones, and how to vary them."""
 
-import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_origin
 
-from hydra.core.override_parser.types import Glob, IntervalSweep, Override
+from hydra.core.override_parser.types import Override
 
 from orchestrator.base.errors import UserError, suggest
-from orchestrator.config.checking import build
+from orchestrator.config.checking import build, require_known
+from orchestrator.config.composition import compose_run
+from orchestrator.config.grammar import literal, quoted, read_value
+from orchestrator.config.interpolation import holds_interpolation, require_no_environment
 from orchestrator.config.layers import command_line_layer, load_plugin_files
-from orchestrator.config.overrides import GROUPS, lists_paths, parse, parse_sweep
+from orchestrator.config.overrides import lists_paths, option_types, parse, parse_sweep
 from orchestrator.config.schema import Choice
+from orchestrator.config.spelling import Spelt, plain, read_as
 from orchestrator.config.tuning import config_files
-from orchestrator.config.yaml_files import merge, nest, read_yaml
+from orchestrator.config.yaml_files import merge, naming_lines, nest, read_yaml
 from orchestrator.contracts.options import option
 from orchestrator.contracts.plugin import WorkflowPlugin
-from orchestrator.discovery.registry import CONF_DIR, registry
+from orchestrator.discovery.registry import CONF_DIR
+from orchestrator.sweeps.values import MAX_JOBS, Range, Values, values_of
 
-MAX_JOBS = 10_000
 MULTIRUN_FLAGS = ("-m", "--multirun")
 
 
@@ -35,19 +39,8 @@ class SweepSettings:
     keep_replay: bool = option(False, "Finished runs keep their replay, so that extending them is exact")
 
 
-@dataclass(frozen=True)
-class Range:
-    low: float
-    high: float
-    log: bool = False
-
-    def __post_init__(self) -> None:
-        if not self.low < self.high or (self.log and self.low <= 0):
-            raise ValueError("a range needs low < high, and a log range needs low > 0.")
-
-
-Values = list[str] | Range
-"""Choices as they would be typed after `key=`, or a range."""
+_Varied = dict[str, Values | Override]
+"""What an override's values are depends on the method, which may be given after it."""
 
 
 @dataclass
@@ -61,6 +54,9 @@ class Request:
     name: str = "sweep"
     workflow: dict[str, Any] = field(default_factory=dict)
     """Its `name`, and those of its options that were given."""
+
+    def first_choices(self) -> list[str]:
+        return as_overrides({key: own[0] for key, own in self.varied.items() if isinstance(own, list)})
 
     def workflow_over(self, tuned: Mapping[str, Any]) -> dict[str, Any]:
         """The checked workflow: what was given, over what the tuning or the preset has for it."""
@@ -77,16 +73,41 @@ def is_sweep(overrides: Sequence[str]) -> bool:
 def read_request(overrides: Sequence[str]) -> Request:
     """The command line goes on top of the file: it can pin a parameter of the file, or vary another."""
     request = Request()
+    varied: _Varied = {}
     typed = [text for text in overrides if text not in MULTIRUN_FLAGS]
     files = [text for text in typed if text.lstrip("+").startswith("sweep=")]
     load_plugin_files(typed)
-    if files:
-        _read_file(request, _find_file(str(parse(files[-1]).value())))
+    file = _find_file(str(parse(files[-1]).value())) if files else None
+    if file:
+        _read_file(request, varied, file)
     for text in typed:
         if text not in files:
-            _read_override(request, text)
-    build(SweepSettings, request.settings, "sweep")
+            _read_override(request, varied, text)
+    request.settings = plain(request.settings)
+    settings = build(SweepSettings, request.settings, "sweep")
+    for key, own in varied.items():
+        request.varied[key] = values_of(own, settings.method != "grid") if isinstance(own, Override) else own
+    if holds_interpolation(request.run_dir):
+        request.run_dir = _filled_run_dir(request, settings)
     return request
+
+
+def _filled_run_dir(request: Request, settings: SweepSettings) -> str | None:
+    differing = [key.partition("@")[2] or key for key in request.varied] + ["seed"] * (settings.seeds > 1)
+    for key in re.findall(r"\$\{([\w.]+)\}", str(request.run_dir)):
+        if any(f"{key}.".startswith(f"{own}.") for own in differing):
+            raise UserError(
+                f"run_dir is the whole sweep's folder, so it cannot hold ${{{key}}}, which differs "
+                "between its runs. Their folders in it are named by what varies."
+            )
+    folder = f"run_dir={quoted(str(request.run_dir))}"
+    return compose_run([*request.fixed, *request.first_choices(), folder]).config.run_dir
+
+
+def require_plain_launcher(stored: Sequence[str]) -> None:
+    """A stored sweep's launcher is composed again when it resumes."""
+    advice = "Name the launcher again, as in hydra/launcher=NAME, with its options."
+    require_no_environment([parse(text).value() for text in stored], "The sweep's launcher", advice)
 
 
 def shipped_sweeps() -> dict[str, Path]:
@@ -105,7 +126,7 @@ def _find_file(name: str) -> Path:
     return shipped_sweeps()[name]
 
 
-def _read_file(request: Request, path: Path) -> None:
+def _read_file(request: Request, varied: _Varied, path: Path) -> None:
     data = read_yaml(path)
     if not isinstance(data, dict):
         raise UserError(f"{path} must hold settings by name, such as `method: tpe`.")
@@ -113,24 +134,26 @@ def _read_file(request: Request, path: Path) -> None:
         raise UserError(f"{path} is a W&B sweep. Start it with: wandb sweep {path}")
     fixed, parameters = data.pop("overrides", None) or [], data.pop("parameters", None) or {}
     if isinstance(fixed, dict):
-        fixed = [f"{key}={as_typed(value)}" for key, value in fixed.items()]
+        fixed = [f"{key}={_as_override(str(key), value)}" for key, value in fixed.items()]
     if not isinstance(fixed, list) or not isinstance(parameters, dict):
         raise UserError(f"In {path}, `overrides` must be a list, and `parameters` must hold values by name.")
+    with naming_lines(path, "sweep."):
+        require_known(SweepSettings, data, "sweep")
     request.name, request.settings = path.stem, data
     for text in fixed:
-        _read_override(request, str(text))
+        _read_override(request, varied, str(text))
     for key, values in parameters.items():
         if isinstance(values, Mapping):
-            request.varied[str(key)] = build(Range, values, f"parameters.{key}")
+            varied[str(key)] = build(Range, values, f"parameters.{key}")
         elif isinstance(values, list) and values:
-            request.varied[str(key)] = [as_typed(value) for value in values]
+            varied[str(key)] = [_as_override(str(key), value) for value in values]
         else:
             raise UserError(
                 f"In {path}, {key} needs a list of values or {{low: ..., high: ...}}, not {values!r}."
             )
 
 
-def _read_override(request: Request, text: str) -> None:
+def _read_override(request: Request, varied: _Varied, text: str) -> None:
     key = text.partition("=")[0].lstrip("+")
     if key.startswith(("hydra/launcher", "hydra.launcher.")):
         request.launcher.append(text)
@@ -143,9 +166,9 @@ def _read_override(request: Request, text: str) -> None:
     elif key == "run_dir":
         request.run_dir = command_line_layer([text])["run_dir"]
     elif not lists_paths(key) and (sweep := parse_sweep(text)):
-        request.varied[key] = _values(sweep)
+        varied[key] = sweep
     else:
-        request.varied.pop(key, None)
+        varied.pop(key, None)
         request.fixed.append(text)
 
 
@@ -155,29 +178,29 @@ def _single(text: str) -> Override:
     return parse(text)
 
 
-def _values(sweep: Override) -> Values:
-    value = sweep.value()
-    if isinstance(value, IntervalSweep):
-        return build(
-            Range, {"low": value.start, "high": value.end, "log": "log" in value.tags}, sweep.key_or_group
-        )
-    if isinstance(value, Glob):
-        kind = GROUPS.get(sweep.key_or_group)
-        values = value.filter([plugin.name for plugin in registry().all(kind)] if kind else [])
-    else:
-        values = [text for _, text in zip(range(MAX_JOBS + 1), sweep.sweep_string_iterator(), strict=False)]
-    if not values:
-        raise UserError(f"{sweep.input_line} gives no values.")
-    return values
+def _as_override(key: str, value: Any) -> str:
+    """A value from a file, as it would stand after `key=`. Text may itself be in Hydra's syntax."""
+    types = option_types(key)
+    if isinstance(value, str):
+        # Only its quotes say that "1.10" is text, in such as env.kwargs.NAME.
+        is_free = any(Any in get_args(hint) for hint in option_types(key.rpartition(".")[0]))
+        return literal(value) if is_free and isinstance(read_value(value), int | float | None) else value
+    takes_text = any(str in (hint, *get_args(hint)) and get_origin(hint) is not dict for hint in types)
+    return literal(_in_hydras_spelling(value, takes_text))
+
+
+def _in_hydras_spelling(value: Any, is_text: bool) -> Any:
+    """YAML has more ways to write a number or a truth value, such as `010` and `yes`."""
+    if isinstance(value, list):
+        return [_in_hydras_spelling(item, is_text) for item in value]
+    if isinstance(value, Spelt) and (is_text or read_value(value.text) == value):
+        return value
+    return plain(value) if isinstance(value, dict) else read_as(value)
 
 
 def as_typed(value: Any) -> str:
-    """A value from a file, as it would stand in an override."""
-    if isinstance(value, list):
-        return f"[{','.join(as_typed(item) for item in value)}]"
-    if isinstance(value, dict):
-        return f"{{{','.join(f'{key}:{as_typed(item)}' for key, item in value.items())}}}"
-    return value if isinstance(value, str) else json.dumps(value)
+    """A value as it would stand in an override, with text left as it is."""
+    return value if isinstance(value, str) else literal(value)
 
 
 def as_overrides(parameters: Mapping[str, Any]) -> list[str]:

@@ -18,14 +18,18 @@ from optuna.trial import TrialState
 from orchestrator.base.errors import UserError
 from orchestrator.base.text import command, redact, short_path
 from orchestrator.config.checking import build
+from orchestrator.config.grammar import literal
+from orchestrator.config.interpolation import holds_interpolation
 from orchestrator.config.layers import command_line_layer, lay
 from orchestrator.config.schema import RunConfig
+from orchestrator.config.spelling import plain
 from orchestrator.store.atomic import write_text
 from orchestrator.store.manifest import Job, Manifest, Trial
 from orchestrator.store.metrics import read_metrics
 from orchestrator.sweeps.grid import plain_value
 from orchestrator.sweeps.plan import Plan
-from orchestrator.sweeps.request import Range, Values, as_overrides, as_typed
+from orchestrator.sweeps.request import as_typed
+from orchestrator.sweeps.values import Range, Values, WholeRange
 from orchestrator.sweeps.worker import PRUNE_MARK
 
 WINNER = "best.yaml"
@@ -36,7 +40,15 @@ _STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed
 
 
 def varied_config(base: Mapping[str, Any], parameters: Mapping[str, Any]) -> RunConfig:
-    return RunConfig.from_dict(lay(dict(base), command_line_layer(as_overrides(parameters))))
+    return _config_with(base, _as_overrides(parameters))
+
+
+def _config_with(base: Mapping[str, Any], overrides: list[str]) -> RunConfig:
+    return RunConfig.from_dict(lay(dict(base), command_line_layer(overrides)))
+
+
+def _as_overrides(parameters: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={literal(value)}" for key, value in parameters.items()]
 
 
 def search_space(base: Mapping[str, Any], varied: Mapping[str, Values]) -> dict[str, Any]:
@@ -47,15 +59,25 @@ def search_space(base: Mapping[str, Any], varied: Mapping[str, Values]) -> dict[
     for key, values in varied.items():
         if key in _NOT_SEARCHABLE or "@" in key:
             raise UserError(f"A search cannot vary {key}. Use a grid for that, and sweep.seeds=N for seeds.")
-        if isinstance(values, Range):
+        if isinstance(values, WholeRange):
+            space[key] = {
+                "low": int(values.low),
+                "high": int(values.high),
+                "log": values.log,
+                "integer": True,
+            }
+        elif isinstance(values, Range):
             value: Any = varied_config(base, {key: values.low}).to_dict()
             for part in key.split("."):
                 value = value.get(
                     part, plain_value(key, f"{values.low:.15g}")
                 )  # a renamed option is not there
             space[key] = {**vars(values), "integer": isinstance(value, int)}
+        elif holds_interpolation([plain_value(key, text) for text in values]):
+            raise UserError(f"A search does not fill in ${{...}} in the choices of {key}. Write them out.")
         else:
-            space[key] = [plain_value(key, text) for text in dict.fromkeys(values)]
+            choices = (plain_value(key, t, _config_with(base, [f"{key}={t}"]).to_dict()) for t in values)
+            space[key] = list({repr(choice): choice for choice in choices}.values())
     return space
 
 
@@ -155,7 +177,7 @@ class Search(Plan):
         config = redact(varied_config(manifest.base, winner.parameters).to_dict())
         write_text(self.folder / WINNER, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
         lines = [
-            f"The winner is trial {winner.number}: {' '.join(as_overrides(winner.parameters))}",
+            f"The winner is trial {winner.number}: {' '.join(_as_overrides(winner.parameters))}",
             f"  {manifest.metric} {winner.score:.4g} in the search",
         ]
         if fresh := self._last_values(
@@ -184,11 +206,11 @@ class Search(Plan):
     def _add_jobs(self, trial: Trial, seed_offsets: range, final: bool) -> bool:
         manifest, count = self.manifest, len(self.manifest.jobs)
         # Left to the worker to check: values that are fine alone may clash, and that must cost one trial.
-        config = lay(manifest.base, command_line_layer(as_overrides(trial.parameters)))
+        config = lay(manifest.base, plain(command_line_layer(_as_overrides(trial.parameters))))
         names = {job.name for job in manifest.jobs}
         for seed in (manifest.base["seed"] + offset for offset in seed_offsets):
             name = f"{'winner' if final else 'trial'}-{trial.number:03}_seed={seed}"
-            overrides = [*manifest.fixed, *as_overrides(trial.parameters), f"seed={seed}"]
+            overrides = [*manifest.fixed, *_as_overrides(trial.parameters), f"seed={seed}"]
             if name not in names:
                 job = Job(name, {**config, "seed": seed}, overrides, trial.parameters, trial.number, final)
                 manifest.jobs.append(job)

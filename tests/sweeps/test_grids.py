@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -74,6 +75,30 @@ def test_the_command_line_goes_on_top_of_a_file_as_people_save_it():
     assert {(job.config["algo"]["lr"], job.config["algo"]["tau"]) for job in jobs} == {(0.5, 0.5)}
 
 
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ("1e-3,0.001,2e-3", [0.001, 0.002]),
+        ("sort(1e-3,2e-3,reverse=true)", [0.002, 0.001]),
+        ("range(0.50,1.50,0.50)", [0.5, 1]),
+        ("tag(log,range(1,4))", [1, 2, 3]),
+        ("float(choice(1e0,2))", [1, 2]),
+    ],
+)
+def test_hydras_functions_give_each_value_once_however_it_is_spelt(values, expected):
+    assert [job.config["algo"]["lr"] for job in jobs_of(f"algo.lr={values}")] == expected
+
+
+def test_a_shuffled_range_keeps_its_values():
+    seeds = read_request(["seed=shuffle(range(50))"]).varied["seed"]
+    assert seeds != sorted(seeds, key=int) == [str(seed) for seed in range(50)]
+
+
+def test_a_sweeps_folder_is_filled_in_as_a_runs_is(in_process):
+    folder = orchestrator.run(["-m", *COUNTER, "seed=0,1", "run_dir=out/${env.name}-${now:%Y}"]).dir
+    assert re.fullmatch(r"counter-\d{4}", folder.name) and list(Path("out").absolute().iterdir()) == [folder]
+
+
 @pytest.mark.parametrize("name", shipped_sweeps())
 def test_every_shipped_sweep_composes(name):
     request = read_request([f"sweep={name}"])
@@ -97,7 +122,18 @@ def test_every_shipped_sweep_composes(name):
         ("-m env=counter env.synchronous=true,false", "With env.synchronous=false: algo=maddpg cannot play"),
         ("-m algo.replay_size=10,1e12", "Not enough memory"),
         ("-m seed=range(1000000000)", "at most 10,000"),
+        ("-m seed=shuffle(range(1000000000))", "at most 10,000"),
+        ("-m algo.lr=shuffle(range(0,1,1e-12))", "at most 10,000"),
+        ("-m sweep.method=tpe algo.warmup=range(1000000)", "can take interval(LOW,HIGH)"),
+        ("-m seed=range(0,5,0)", "a step other than 0"),
         ("-m seed=range(0)", "gives no values"),
+        ("-m seed=0,1 run_dir=out/${seed}", "cannot hold ${seed}"),
+        ("-m algo=ippo,mappo run_dir=out/${algo.name}", "cannot hold ${algo.name}"),
+        ("-m run_dir=out/${nothing}", "Cannot fill in run_dir"),
+        ("-m sweep.method=tpe algo.lr=tag(lg,interval(0.1,1))", "the only tag with a meaning is log"),
+        ("-m sweep.method=tpe algo.lr=interval(0.1,inf)", "finite ends"),
+        ("-m sweep.method=tpe algo.batch_size=tag(log,range(8,64,8))", "with no step"),
+        ("-m sweep.method=tpe algo.lr=0.1,${algo.tau}", "does not fill in"),
         ("-m algo.lr=interval(0.1,1)", "a grid needs a list"),
         ("-m sweep.method=tpe", "needs something to vary"),
         ("-m sweep.method=tpe seed=0,1", "sweep.seeds"),

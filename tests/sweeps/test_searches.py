@@ -39,6 +39,35 @@ def test_ranges_follow_the_type_of_their_option():
     assert set(drawn["algo.clip_norm"]) == {None, 0.5}
 
 
+def drawn_jobs(*overrides):
+    request = read_request([*overrides, "sweep.method=random", "sweep.trials=60"])
+    base = compose_run(request.fixed).config.to_dict()
+    space = search_space(base, request.varied)
+    search = Search(Path("s"), Manifest(request.settings, [], fixed=request.fixed, space=space, base=base))
+    while search.extend():
+        pass
+    Path("s").mkdir()
+    search.manifest.save(Path("s"))
+    return manifest().jobs
+
+
+@pytest.mark.parametrize("values", ["tag(log,range(8,513))", "int(tag(log,interval(8,512)))"])
+@pytest.mark.parametrize("key", ["algo.batch_size", "algo.update_every", "env.kwargs.size"])
+def test_a_log_range_is_of_whole_numbers(key, values):
+    drawn = [job.parameters[key] for job in drawn_jobs(f"{key}={values}")]
+    assert manifest().space == {key: {"low": 8, "high": 512, "log": True, "integer": True}}
+    assert all(type(size) is int for size in drawn) and 20 < sum(size < 64 for size in drawn) < 40
+
+
+def test_a_searchs_choices_stay_as_typed():
+    jobs = drawn_jobs(
+        "logger=journal", "logger.journal.name=1.10,1.1,true,'a,b'", "algo.layer_norm=true,false"
+    )
+    assert {job.config["logger"]["journal"]["name"] for job in jobs} == {"1.10", "1.1", "true", "a,b"}
+    assert {repr(job.config["algo"]["layer_norm"]) for job in jobs} == {"True", "False"}
+    assert all(compose_run(job.overrides).config.to_dict() == job.config for job in jobs[:10])
+
+
 @pytest.mark.parametrize(("mode", "pick"), [("max", max), ("min", min)])
 def test_tpe_closes_in_and_the_winner_runs_again_on_fresh_seeds(mode, pick, in_process, capsys):
     search = ["sweep.method=tpe", "sweep.trials=16", "sweep.final_seeds=2", "sweep.prune=false", "seed=5"]

@@ -1,0 +1,61 @@
+"""Hydra's grammar of overrides, both ways, with each value's spelling kept."""
+
+from contextlib import suppress
+from typing import Any
+
+from antlr4 import CommonTokenStream, InputStream  # type: ignore[import-untyped]
+from hydra.core.override_parser.overrides_parser import create_functions
+from hydra.core.override_parser.overrides_visitor import HydraErrorListener, HydraOverrideVisitor
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+from hydra.grammar.gen.OverrideLexer import OverrideLexer
+from hydra.grammar.gen.OverrideParser import OverrideParser
+
+from orchestrator.config.spelling import plain, spelt
+
+
+class _Visitor(HydraOverrideVisitor):
+    def visitPrimitive(self, ctx: Any) -> Any:
+        value, call = super().visitPrimitive(ctx), ctx.parentCtx.parentCtx
+        if isinstance(value, bool) and isinstance(call, OverrideParser.FunctionContext) and call.argName():
+            return value  # sort(..., reverse=true) takes nothing but a bool
+        return spelt(value, ctx.getText().strip())
+
+
+def read_override(text: str) -> Override:
+    """As Hydra's `OverridesParser`, which takes no other visitor. Raises HydraException."""
+    lexer = OverrideLexer(InputStream(text))
+    parser = OverrideParser(CommonTokenStream(lexer))
+    for stage in (lexer, parser):
+        stage.removeErrorListeners()
+        stage.addErrorListener(HydraErrorListener())
+    try:
+        override: Override = _Visitor(create_functions()).visit(parser.override())
+    except (RecursionError, ValueError) as error:
+        raise HydraException("it is nested too deeply, or a number in it is too long") from error
+    override.input_line = text
+    override.validate()
+    return override
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def read_value(text: str) -> Any:
+    """What `KEY=text` gives, without spellings; NotImplemented if that is not one value."""
+    with suppress(HydraException):
+        if not (override := read_override(f"key={text}")).is_sweep_override():
+            return plain(override.value())
+    return NotImplemented
+
+
+def literal(value: Any) -> str:
+    """What to type after `KEY=` to get exactly this value."""
+    if isinstance(value, list):
+        return f"[{','.join(map(literal, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{literal(item)}' for key, item in value.items())}}}"
+    if isinstance(value, str):
+        return value if value not in ("", "None") and read_value(value) == value else quoted(value)
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,82 @@
+"""`${...}` in values: filling it in, and keeping what was stored from reading the user's environment."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, cast
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from orchestrator.base.errors import UserError
+from orchestrator.config.spelling import plain, with_spellings
+
+MAX_REFERENCES = 10_000
+_REFERENCE = re.compile(r"(?<!\\)\$\{\s*(\.*)([\w.\[\]]+)\s*\}")
+# Any that is not escaped, and is neither another option's value nor the time.
+_MAY_READ_ENVIRONMENT = re.compile(r"(?<!(?<!\\)\\)\$\{(?![\w.]+\}|now:[^${}]*\})[^}]*\}?")
+
+
+def interpolate(layer: dict[str, Any]) -> dict[str, Any]:
+    if not holds_interpolation(layer):
+        return layer
+    _require_few_references(layer)
+    try:
+        filled = OmegaConf.to_container(OmegaConf.create(plain(layer)), resolve=True)
+    except OmegaConfBaseException as error:
+        raise UserError(f"Cannot fill in {error.full_key}: {str(error).splitlines()[0]}") from error
+    return cast(dict[str, Any], with_spellings(filled, layer))
+
+
+def _require_few_references(layer: dict[str, Any]) -> None:
+    """Values that each repeat the one before grow as YAML's aliases do. This only counts them."""
+    waiting: list[tuple[list[str], Any]] = [([], layer)]
+    followed = 0
+    while waiting:
+        path, value = waiting.pop()
+        waiting += [([*path, key], own) for key, own in _children(value).items() if holds_interpolation(own)]
+        for dots, key in _REFERENCE.findall(value) if isinstance(value, str) else ():
+            if (followed := followed + 1) > MAX_REFERENCES:
+                raise UserError(
+                    f"Cannot fill in {'.'.join(path)}: it refers to itself, "
+                    f"or the config needs more than {MAX_REFERENCES:,} references."
+                )
+            target = [*(path[: -len(dots)] if dots else []), *re.findall(r"\w+", key)]
+            found: Any = layer
+            for part in target:
+                found = _children(found).get(part)
+            waiting.append((target, found))
+
+
+def _children(data: Any) -> dict[str, Any]:
+    items = data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()
+    return {str(key): value for key, value in items}
+
+
+def holds_interpolation(data: Any) -> bool:
+    return any("${" in text for text in _texts(data))
+
+
+def inert(data: Any) -> Any:
+    """A copy that `interpolate` turns back into `data`."""
+    if isinstance(data, dict):
+        return {key: inert(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [inert(item) for item in data]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", data) if isinstance(data, str) else data
+
+
+def require_no_environment(stored: Any, source: object, advice: str) -> None:
+    for text in _texts(stored):
+        if found := _MAY_READ_ENVIRONMENT.search(text):
+            raise UserError(
+                f"{source} holds {found[0]}, but what a run or a sweep has stored "
+                f"may not read your environment. {advice}"
+            )
+
+
+def _texts(data: Any) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, dict | list | tuple):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _texts(item)

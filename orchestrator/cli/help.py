@@ -1,18 +1,21 @@
 """The text of `--help`, made from the options dataclasses."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, fields, is_dataclass
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from orchestrator.base.errors import UserError
+from orchestrator.base.errors import UserError, ignore, print_warning
 from orchestrator.base.text import redact
+from orchestrator.cli.preview import is_withheld, unchecked_config, withheld_note
 from orchestrator.cli.verbs import VERBS
 from orchestrator.config.checking import default_of
 from orchestrator.config.composition import compose_run
 from orchestrator.config.layers import command_line_layer
 from orchestrator.config.overrides import GROUPS
 from orchestrator.config.schema import Settings
+from orchestrator.config.spelling import plain
+from orchestrator.config.stored_files import withholding_plugins
 from orchestrator.config.tuning import preset_names
 from orchestrator.contracts.plugin import NetworkPlugin, Plugin, WorkflowPlugin
 from orchestrator.discovery.registry import choosing_key, registry
@@ -23,7 +26,7 @@ def help_text(overrides: Sequence[str]) -> str:
     usage = [("orchestrator [OVERRIDES]", "Train. With --cfg, only print the config")]
     usage.append(("orchestrator -m [OVERRIDES]", "Run a grid, such as algo.lr=1e-3,1e-2 'seed=range(5)'"))
     usage += [(f"orchestrator {name} {verb.usage}", verb.summary) for name, verb in VERBS.items()]
-    options = option_sections(overrides)  # first, as it loads any plugins=[...]
+    options = option_sections(overrides, print_warning)  # first, as it loads any plugins=[...]
     offered = [(f"{group}=", ", ".join(names)) for group, names in choices().items() if names]
     offered += [
         ("config=FILE", "Your own YAML file, or any run's config.yaml"),
@@ -45,15 +48,20 @@ def choices() -> dict[str, list[str]]:
     return {**plugins, "preset": preset_names(), "sweep": sorted(shipped_sweeps())}
 
 
-def option_sections(overrides: Sequence[str]) -> dict[str, list[tuple[str, str]]]:
-    request = read_request(overrides)
-    overrides, workflows = request.fixed, {}
-    try:
-        composed = compose_run(overrides)
-        config, workflows = redact(composed.config.to_dict()), composed.workflows
-    except UserError:
-        # Help is most needed where an option is still missing or wrong.
-        config = command_line_layer(overrides)
+def option_sections(
+    overrides: Sequence[str], warn: Callable[[str], None] = ignore
+) -> dict[str, list[tuple[str, str]]]:
+    with withholding_plugins() as files:
+        request = read_request(overrides)
+        overrides, workflows = request.fixed, {}
+        try:
+            composed = compose_run(overrides)
+            config, workflows = redact(composed.config.to_dict()), composed.workflows
+        except UserError:
+            # Help is most needed where an option is still missing or wrong.
+            config = redact(unchecked_config(overrides)) if files else command_line_layer(overrides)
+    if withheld := is_withheld(files, overrides):
+        warn(withheld_note(files))
     chosen = [
         (group, config[group].get("name"), group, config[group])
         for group in ("env", "algo")
@@ -65,7 +73,7 @@ def option_sections(overrides: Sequence[str]) -> dict[str, list[tuple[str, str]]
             option_rows(registry().get(GROUPS[group], name).options, own, f"{path}.")
         )
         for group, name, path, own in chosen
-        if name
+        if name and (not withheld or name in choices()[group])
     }
     if name := request.workflow.get("name"):
         own_options = registry().get(WorkflowPlugin, name).options
@@ -90,7 +98,7 @@ def option_rows(options: type, values: Mapping[str, Any], prefix: str) -> Iterat
             if value is MISSING
             else value
             if isinstance(value, str)
-            else json.dumps(value, separators=(",", ":"))
+            else json.dumps(plain(value), separators=(",", ":"))
         )
         allowed = f" ({', '.join(map(str, get_args(hint)))})" if get_origin(hint) is Literal else ""
         yield f"{prefix}{item.name}={shown}", item.metadata.get("help", "") + allowed

@@ -7,13 +7,16 @@ from typing import Any
 import yaml
 
 from orchestrator.api.dispatch import start
+from orchestrator.base.errors import UserError, print_warning
 from orchestrator.base.text import redact
 from orchestrator.cli import completion
 from orchestrator.cli.help import help_text
+from orchestrator.cli.preview import is_withheld, unchecked_config, withheld_note
 from orchestrator.cli.verbs import Parser, show
 from orchestrator.config.composition import compose_run
+from orchestrator.config.stored_files import withholding_plugins
 from orchestrator.store.provenance import DISTRIBUTION
-from orchestrator.sweeps.request import SweepSettings, as_overrides, is_sweep, read_request
+from orchestrator.sweeps.request import Request, SweepSettings, is_sweep, read_request
 
 
 def main(arguments: list[str], started: float) -> None:
@@ -41,16 +44,24 @@ def main(arguments: list[str], started: float) -> None:
 
 
 def _config(overrides: list[str]) -> dict[str, Any]:
-    """For a sweep: what it varies, and the config of its first combination."""
-    if not is_sweep(overrides):
-        return compose_run(overrides).config.to_dict()
-    request = read_request(overrides)
-    varied = {key: own if isinstance(own, list) else asdict(own) for key, own in request.varied.items()}
-    first = {key: own[0] for key, own in varied.items() if isinstance(own, list)}
-    composed = compose_run([*request.fixed, *as_overrides(first)])
+    with withholding_plugins() as files:
+        request = read_request(overrides) if is_sweep(overrides) else None
+        first = [*request.fixed, *request.first_choices()] if request else overrides
+        try:
+            composed = compose_run(first)
+            config, workflows = composed.config.to_dict(), composed.workflows
+        except UserError:
+            if not is_withheld(files, first):
+                raise
+            config, workflows = unchecked_config(first), {}
+    if is_withheld(files, first):
+        print_warning(withheld_note(files))
+        config["plugins"] = files
+    return _sweep_section(request, workflows) | config if request else config
+
+
+def _sweep_section(request: Request, workflows: dict[str, Any]) -> dict[str, Any]:
     if request.workflow:
-        return {"workflow": request.workflow_over(composed.workflows), **composed.config.to_dict()}
-    return {
-        "sweep": {**asdict(SweepSettings(**request.settings)), "parameters": varied},
-        **composed.config.to_dict(),
-    }
+        return {"workflow": request.workflow_over(workflows)}
+    varied = {key: own if isinstance(own, list) else asdict(own) for key, own in request.varied.items()}
+    return {"sweep": {**asdict(SweepSettings(**request.settings)), "parameters": varied}}

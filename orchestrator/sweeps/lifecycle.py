@@ -26,7 +26,13 @@ from orchestrator.sweeps.grid import add_seeds, grid_jobs, plain_value, require_
 from orchestrator.sweeps.launcher import Launcher
 from orchestrator.sweeps.local import LocalLauncher
 from orchestrator.sweeps.plan import Plan
-from orchestrator.sweeps.request import Request, SweepSettings, as_overrides, read_request
+from orchestrator.sweeps.request import (
+    Request,
+    SweepSettings,
+    as_overrides,
+    read_request,
+    require_plain_launcher,
+)
 from orchestrator.sweeps.table import LiveTable, failure_lines, sweep_rows, table_text
 from orchestrator.sweeps.workflow import Stages
 from orchestrator.training.launch import new_path
@@ -114,6 +120,7 @@ def _amend(manifest: Manifest, request: Request) -> None:
     manifest.settings |= request.settings
     if any(text.lstrip("+").startswith("hydra/launcher") for text in request.launcher):
         manifest.launcher = []
+    require_plain_launcher(manifest.launcher)
     manifest.launcher += request.launcher
     if changes:
         manifest.fixed += changes

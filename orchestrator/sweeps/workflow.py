@@ -7,10 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.base.errors import UserError
+from orchestrator.base.file_names import MANIFEST
 from orchestrator.base.text import file_name
 from orchestrator.competition.entrants import Entrant
 from orchestrator.config.composition import compose_run
-from orchestrator.config.layers import command_line_layer, interpolate, lay
+from orchestrator.config.interpolation import inert, interpolate, require_no_environment
+from orchestrator.config.layers import command_line_layer, lay
 from orchestrator.config.schema import Choice, RunConfig
 from orchestrator.contracts.plugin import WorkflowPlugin
 from orchestrator.contracts.workflow import Ranking, RunResult, WorkflowContext
@@ -27,6 +29,7 @@ class Stages(Plan):
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         super().__init__(folder, manifest)
+        self._stored_in = folder / MANIFEST if Manifest.exists(folder) else None
         choice = Choice.from_dict(WorkflowPlugin, manifest.workflow, "workflow")
         base = RunConfig.from_dict(manifest.base)
         context = WorkflowContext(
@@ -97,8 +100,12 @@ class Stages(Plan):
     def _config(self, overrides: Sequence[str]) -> RunConfig:
         """From the stored config, so that neither an edited file nor another folder changes a later stage."""
         if any(re.match(r"\+?(env|algo|preset|tuned|config)[=@]", text) for text in overrides):
-            return compose_run([*self.manifest.fixed, *overrides]).config  # these choose other tuned settings
-        return RunConfig.from_dict(interpolate(lay(self.manifest.base, command_line_layer(overrides))))
+            # These choose other tuned settings.
+            return compose_run([*self.manifest.fixed, *overrides], self._stored_in).config
+        changes = command_line_layer(overrides)
+        if self._stored_in:  # the workflow may have made them from its stored options
+            require_no_environment(changes, self._stored_in, "Write the value in its place.")
+        return RunConfig.from_dict(interpolate(lay(inert(self.manifest.base), changes)))
 
     def _check(self, overrides: Sequence[str]) -> None:
         from orchestrator.sweeps.preflight import preflight  # imports torch, which mistakes need not wait for

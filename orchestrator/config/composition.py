@@ -104,7 +104,7 @@ def _inputs_of_parent(init: Any, plugin: AlgoPlugin, team: str | None) -> Layer:
         teams: dict[str | None, Layer] = {
             name: own if "name" in own else parent["algo"] | own for name, own in parent["teams"].items()
         }
-        for own in (teams.get(team, parent["algo"]), *teams.values()):
+        for own in (teams.get(team) or parent["algo"], *teams.values()):
             if own["name"] == plugin.name:
                 return {key: own[key] for key in getattr(plugin.options, "input_options", ())}
     return {}

@@ -11,7 +11,8 @@ from orchestrator.base.file_names import ARTIFACT_STORES
 from orchestrator.base.streams import SafeStream
 from orchestrator.base.text import short_path
 from orchestrator.cli.verbs import Parser, show
-from orchestrator.config.layers import CHOSEN_LOGGERS, Layer, command_line_layer, interpolate, lay
+from orchestrator.config.interpolation import interpolate
+from orchestrator.config.layers import CHOSEN_LOGGERS, Layer, command_line_layer, lay
 from orchestrator.config.schema import Choice
 from orchestrator.contracts.logger import RunInfo
 from orchestrator.contracts.plugin import LoggerPlugin

@@ -4,8 +4,6 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
-import yaml
-
 from orchestrator.api.dispatch import start
 from orchestrator.base.errors import UserError, print_warning
 from orchestrator.base.text import redact
@@ -15,6 +13,7 @@ from orchestrator.cli.preview import is_withheld, unchecked_config, withheld_not
 from orchestrator.cli.verbs import Parser, show
 from orchestrator.config.composition import compose_run
 from orchestrator.config.stored_files import withholding_plugins
+from orchestrator.config.yaml_files import as_yaml
 from orchestrator.store.provenance import DISTRIBUTION
 from orchestrator.sweeps.request import Request, SweepSettings, is_sweep, read_request
 
@@ -38,7 +37,7 @@ def main(arguments: list[str], started: float) -> None:
     elif given.help:
         show(help_text(given.overrides))
     elif given.cfg:
-        show(yaml.safe_dump(redact(_config(overrides)), sort_keys=False, allow_unicode=True).rstrip())
+        show(as_yaml(redact(_config(overrides))).rstrip())
     else:
         start(overrides, started)
 

@@ -83,13 +83,15 @@ def _candidates(entrants: Sequence[Entrant], overrides: Sequence[str]) -> list[R
     first_name, first = configs[0]
     plugin, rules = first.env.plugin, asdict(first.env.options)
     sizes = [*plugin.team_sizes.values(), *plugin.supplies]
+    # These say which release a run is from, not what its task is. Each policy must still fit the spaces.
+    by_format = getattr(plugin.options, "from_format_1", dict)({})
     by_size: dict[tuple[int, ...], RunConfig] = {}
     for name, config in configs:
         refusal = f"{first_name} and {name} cannot meet: they trained"
         if config.env.name != plugin.name:
             raise UserError(f"{refusal} on {plugin.name} and on {config.env.name}.")
         own = asdict(config.env.options)
-        for key in (key for key in own if key not in sizes and own[key] != rules[key]):
+        for key in (key for key in own if key not in (*sizes, *by_format) and own[key] != rules[key]):
             raise UserError(
                 f"{refusal} with env.{key}={spelled(rules[key])} and env.{key}={spelled(own[key])}. "
                 "To play under one of these all the same, add it to the command."

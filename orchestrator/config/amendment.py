@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 from orchestrator.base.errors import UserError
-from orchestrator.config.layers import CHOSEN_LOGGERS, Layer, command_line_layer, interpolate, lay
+from orchestrator.config.interpolation import interpolate
+from orchestrator.config.layers import CHOSEN_LOGGERS, Layer, command_line_layer, lay
 from orchestrator.config.schema import BUDGETS, Choice, RunConfig
 from orchestrator.contracts.plugin import EnvPlugin
 from orchestrator.discovery.registry import registry

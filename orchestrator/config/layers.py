@@ -7,7 +7,6 @@ from typing import Any
 
 from orchestrator.base.errors import UserError
 from orchestrator.base.file_names import CONFIG, RECORD
-from orchestrator.config.interpolation import interpolate as interpolate
 from orchestrator.config.migration import is_whole, upgraded_config, with_new_names
 from orchestrator.config.overrides import CHOSEN, read_overrides
 from orchestrator.config.schema import BUDGETS, PLUGIN_SECTIONS, Settings

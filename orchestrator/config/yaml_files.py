@@ -49,6 +49,17 @@ def read_yaml(path: Path) -> Any:
         raise UserError(f"{path} is not a valid config: {reason}") from error
 
 
+class _Dumper(yaml.SafeDumper):
+    """Also quotes text such as `1e3`, which `read_yaml` would take for a number and YAML 1.1 does not."""
+
+
+_Dumper.add_implicit_resolver(_TAG + "float", re.compile(r"[-+]?[\d_.]+[eE][-+]?\d+$"), list("-+.0123456789"))
+
+
+def as_yaml(data: Any) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
 def require_small_yaml(text: str | bytes, source: object) -> None:
     """Refuses YAML that is huge with its aliases written out, without building it. May raise YAMLError."""
     try:

@@ -14,6 +14,7 @@ from orchestrator.base.errors import UserError
 from orchestrator.base.file_names import CONFIG, MANIFEST, RECORD
 from orchestrator.base.text import command, redact, short_path
 from orchestrator.config.migration import FORMAT, is_whole, require_readable_format, upgraded_config
+from orchestrator.config.yaml_files import as_yaml, require_small_yaml
 from orchestrator.contracts.spec import EnvSpec
 from orchestrator.store.atomic import PARTIAL, write_text
 from orchestrator.store.checkpoints import Checkpoints
@@ -118,7 +119,7 @@ class RunDir:
             self.plugins_dir.mkdir(exist_ok=True)
             shutil.copyfile(file, self.plugins_dir / file.name)
         stored = redact({**config, "plugins": [f"{self.plugins_dir.name}/{file.name}" for file in files]})
-        write_text(self.path / CONFIG, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
+        write_text(self.path / CONFIG, as_yaml(stored))
 
     def record(self) -> dict[str, Any]:
         record = self._read(RECORD)
@@ -152,9 +153,13 @@ class RunDir:
         file = self.path / name
         try:
             text = file.read_bytes()
+            if name == CONFIG:
+                require_small_yaml(text, file)
             data = yaml.load(text, _YAML_LOADER) if name == CONFIG else json.loads(text)
         except OSError as error:
             raise Damaged(self.path, f"{name} cannot be read ({error.strerror})") from error
+        except UserError as error:
+            raise Damaged(self.path, str(error).rstrip(".")) from error
         except (ValueError, RecursionError, yaml.YAMLError) as error:
             raise Damaged(self.path, f"{name} is cut short or garbled") from error
         if not isinstance(data, dict):

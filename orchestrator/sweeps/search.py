@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-import yaml
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
@@ -23,6 +22,7 @@ from orchestrator.config.interpolation import holds_interpolation
 from orchestrator.config.layers import command_line_layer, lay
 from orchestrator.config.schema import RunConfig
 from orchestrator.config.spelling import plain
+from orchestrator.config.yaml_files import as_yaml
 from orchestrator.store.atomic import write_text
 from orchestrator.store.manifest import Job, Manifest, Trial
 from orchestrator.store.metrics import read_metrics
@@ -175,7 +175,7 @@ class Search(Plan):
             return ["No trial finished, so there is no winner."]
         winner = manifest.trials[manifest.winner]
         config = redact(varied_config(manifest.base, winner.parameters).to_dict())
-        write_text(self.folder / WINNER, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        write_text(self.folder / WINNER, as_yaml(config))
         lines = [
             f"The winner is trial {winner.number}: {' '.join(_as_overrides(winner.parameters))}",
             f"  {manifest.metric} {winner.score:.4g} in the search",

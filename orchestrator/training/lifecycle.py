@@ -55,6 +55,7 @@ class Lifecycle:
                 stack.enter_context(torch_threads(config.threads))
                 stack.enter_context(seeded_global_streams(derive_seed(config.seed, "global"), config.device))
                 stack.callback(self._console.end_progress)
+                watchdog = stack.enter_context(Watchdog(self._stop, self._console.warn, self._give_up))
                 trainer = self._set_up(stack)
                 self._announce(trainer, notes, warnings)
                 record = self._run.record()
@@ -63,9 +64,9 @@ class Lifecycle:
                 self._loggers = Loggers(config.loggers, info, self._console.say, self._console.warn)
                 self._events = Events(info, self._console.warn)
                 self._events.fire("orchestrator_run_start")
-                with Watchdog(self._stop, self._console.warn, self._give_up) as watchdog:
-                    finished = trainer.train(self._loggers, self._events, self._stop, watchdog)
-                self._conclude(trainer, self._loggers, finished)
+                finished = trainer.train(self._loggers, self._events, self._stop, watchdog)
+                with watchdog.paused():
+                    self._conclude(trainer, self._loggers, finished)
         except KeyboardInterrupt:
             self._break_off("interrupted", wait_for_loggers=False)
             raise
@@ -174,13 +175,17 @@ class Lifecycle:
         return RunFailed("\n".join(lines), run.path)
 
     def _give_up(self) -> None:
-        with suppress(OSError):
-            self._run.update_record(status="interrupted")
+        self._record_ending("interrupted")
 
     def _break_off(self, status: str, wait_for_loggers: bool, **details: str) -> None:
-        with suppress(OSError):  # a full disk may be the very cause
-            self._run.update_record(status=status, **details)
+        self._record_ending(status, **details)
         self._end(status, {}, wait_for_loggers)
+
+    def _record_ending(self, status: str, **details: str) -> None:
+        """A finished run stays so if its resume breaks off before it has begun."""
+        with suppress(OSError):  # a full disk may be the very cause
+            if self._run.record()["status"] not in ("finished", "pruned"):
+                self._run.update_record(status=status, **details)
 
     def _end(self, status: str, metrics: Mapping[str, float], wait_for_loggers: bool = True) -> None:
         if self._loggers:

@@ -48,7 +48,7 @@ class Watchdog:
             signalled = signalled or (number and now)
             if not warned and now - moved > WARN_SECONDS:
                 warned = True
-                self._warn(f"One step has taken {WARN_SECONDS:g} seconds so far. It is at {self._place()}.")
+                self._warn(f"Nothing has moved for {WARN_SECONDS:g} seconds. The run is at {self._place()}.")
             # After Ctrl-C a person is there, who can press it again.
             if (
                 number
@@ -56,7 +56,7 @@ class Watchdog:
                 and signalled
                 and now - max(moved, signalled) > STOP_SECONDS
             ):
-                self._warn(f"The step at {self._place()} does not return, so the run ends without saving.")
+                self._warn(f"The call at {self._place()} does not return, so the run ends without saving.")
                 self._give_up()
                 os._exit(128 + number)
 

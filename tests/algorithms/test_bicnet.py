@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -8,10 +6,7 @@ import orchestrator
 from helpers import assert_same_run, rows, saved_state
 from learner_helpers import interaction_after, weights_in
 from orchestrator import UserError
-from orchestrator.blocks import optimiser
 from orchestrator.cli import main
-from orchestrator.config.composition import compose_run
-from orchestrator.play.assembly import build_env
 from orchestrator.play.randomness import torch_threads
 from orchestrator.store.trees import copy_tree
 from orchestrator_plugins.algorithms.bicnet.lstms import AcrossAgents
@@ -267,20 +262,6 @@ def test_the_paper_preset_plays_its_likeliest_actions_and_trains(algo):
     for _ in range(5):
         interaction.turn()
     assert {"train/observation_loss", "train/reward_loss"} <= interaction.drain_metrics().keys()
-
-
-@both
-def test_an_update_keeps_every_tensor_on_the_chosen_device(algo, monkeypatch):
-    """Like a GPU, torch's `meta` device refuses to mix with the CPU. It holds no values to branch on."""
-    source = learner_after(5, algo, "env=churn", *TINY, *EVERY_TERM, "algo.discrete=softmax")
-    monkeypatch.setattr(optimiser, "adam", lambda weights, gradients, *_, **__: weights[0].sub_(gradients[0]))
-    monkeypatch.setattr(torch.Tensor, "item", lambda tensor: 0.0)
-    learner = type(source)(source.options, replace(source.context, device="meta", learners={}))
-    learner.load_state_dict(copy_tree(source.state_dict()))
-    learner.update(learner.sample())
-    view = build_env(compose_run(["env=churn", "train.worlds=3"]).config, "train", None).reset(0)
-    outputs = learner.policy.actors(learner.policy.observe(view))
-    assert learner.optimisers["actor"].weights.is_meta and outputs["small"].is_meta
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

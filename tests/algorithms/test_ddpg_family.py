@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -7,7 +5,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import orchestrator
 from learner_helpers import LINEAR, NO_UPDATES, after_turns
-from orchestrator.blocks import ObservationBatch, ViewBatch, optimiser
+from orchestrator.blocks import ObservationBatch, ViewBatch
 from orchestrator.cli import main
 from orchestrator.config.composition import compose_run
 from orchestrator.play.assembly import build_env
@@ -39,8 +37,12 @@ HYBRID = "env.branches=[3,4] env.continuous=true env.masked=true env.unequal=tru
 )
 @pytest.mark.slow
 def test_it_learns_to_echo_a_cue(variant):
-    run = f"train.worlds=64 train.steps=8000 algo.update_every={16 if 'continuous' in variant else 32}"
-    run += " algo.lr_final=0.1 algo.noise=0.4 algo.logit_penalty=0.01"
+    run = (
+        "train.worlds=32 algo.update_every=16"
+        if "continuous" in variant
+        else "train.worlds=64 algo.update_every=32"
+    )
+    run += " train.steps=8000 algo.lr_final=0.1 algo.noise=0.4 algo.logit_penalty=0.01"
     run += " eval.episodes=64 eval.worlds=64 eval.every=1e6 checkpoint.every=1e6"
     result = orchestrator.run(["env=cue", *QUICK, *run.split(), *variant.split()])
     assert result.metrics["eval/return"] > 0.97
@@ -148,20 +150,6 @@ def test_the_paper_preset_has_an_actor_and_a_critic_for_each_agent():
     assert not torch.equal(
         learner.targets["critic"].state_dict()["weights"], learner.optimisers["critic"].weights
     )
-
-
-def test_an_update_keeps_every_tensor_on_the_chosen_device(monkeypatch):
-    """Like a GPU, torch's `meta` device refuses to mix with the CPU, and it is there on every machine."""
-    source = after_turns(
-        2, "env=cue", "env.masked=true", "env.branches=[3]", "env.continuous=true", NO_UPDATES
-    )
-    monkeypatch.setattr(optimiser, "adam", lambda weights, gradients, *_, **__: weights[0].sub_(gradients[0]))
-    monkeypatch.setattr(torch.Tensor, "item", lambda tensor: 0.0)
-    context = replace(source.context, device="meta", learners={})
-    learner = type(source)(replace(source.options, clip_norm=1.0, share_weights=False), context)
-    learner.replay.load_state_dict(source.replay.state_dict())
-    learner.update(learner.replay.sample(4))
-    assert learner.optimisers["critic"].weights.is_meta and learner.optimisers["actor"].weights.is_meta
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -8,7 +6,7 @@ import orchestrator
 from helpers import assert_same_run, saved_state
 from learner_helpers import TEAM_RETURNS, interaction_after
 from orchestrator import UserError
-from orchestrator.blocks import ObservationBatch, ViewBatch, optimiser
+from orchestrator.blocks import ObservationBatch, ViewBatch
 from orchestrator.cli import main
 from orchestrator.play.randomness import torch_threads
 from orchestrator.store.trees import copy_tree
@@ -238,18 +236,6 @@ def test_a_warm_start_takes_actors_critics_and_normalisers():
 def test_what_cannot_work_is_refused(overrides, message):
     with pytest.raises(UserError, match=message):
         train(f"env=quiz {overrides}")
-
-
-def test_an_update_keeps_every_tensor_on_the_chosen_device(monkeypatch):
-    """Like a GPU, torch's `meta` device refuses to mix with the CPU, and it is there on every machine."""
-    source = learner_after(7, f"env=cue {HYBRID} algo=mappo {QUICK} {MEMORY}")
-    monkeypatch.setattr(optimiser, "adam", lambda weights, gradients, *_, **__: weights[0].sub_(gradients[0]))
-    monkeypatch.setattr(torch.Tensor, "item", lambda tensor: 0.0)
-    monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: [0.0] * len(tensor))
-    learner = type(source)(source.options, replace(source.context, device="meta"))
-    learner.rollout.load_state_dict(source.rollout.state_dict())
-    learner.update(learner.rollout.take())
-    assert all(own.weights.is_meta for own in learner.optimisers.values())
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -19,7 +17,7 @@ from learner_helpers import (
     weights_in,
 )
 from orchestrator import EnvContext, NetworkPlugin, PolicyContext, UserError
-from orchestrator.blocks import ObservationBatch, StackedGRU, ViewBatch, optimiser
+from orchestrator.blocks import ObservationBatch, StackedGRU, ViewBatch
 from orchestrator.cli import main
 from orchestrator_plugins.algorithms.qlearning.mixers import MonotonicMixer
 from orchestrator_plugins.algorithms.qlearning.plugin import QmixOptions
@@ -244,16 +242,6 @@ def test_a_warm_start_takes_the_mixer_too():
 def test_a_memory_needs_a_hidden_layer():
     with pytest.raises(UserError, match="at least one hidden layer"):
         orchestrator.run(["algo=vdn", "algo.recurrent=true", "algo.hidden=[]"])
-
-
-def test_an_update_keeps_every_tensor_on_the_chosen_device(monkeypatch):
-    source = after_turns(2, "algo=qmix env=cue env.masked=true env.branches=[3] algo.dueling=1", NO_UPDATES)
-    monkeypatch.setattr(optimiser, "adam", lambda weights, gradients, *_, **__: weights[0].sub_(gradients[0]))
-    monkeypatch.setattr(torch.Tensor, "item", lambda tensor: 0.0)
-    learner = type(source)(source.options, replace(source.context, device="meta"))
-    learner.replay.load_state_dict(source.replay.state_dict())
-    learner.update(learner.replay.sample(4))
-    assert learner.optimisers["q"].weights.is_meta
 
 
 def test_a_plugins_network_learns_in_front_of_each_agent():

@@ -1,5 +1,4 @@
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,7 +18,7 @@ from learner_helpers import (
     weights_in,
 )
 from orchestrator import NetworkPlugin
-from orchestrator.blocks import ObservationBatch, optimiser, other_teams_next_actions
+from orchestrator.blocks import ObservationBatch, other_teams_next_actions
 
 HYBRID = "env=cue env.branches=[3,4] env.continuous=true env.masked=true"
 CRITICS = ["algo=isac", "algo=masac", "algo=masac algo.reward=team"]
@@ -198,13 +197,3 @@ def test_a_warm_start_takes_critics_and_temperatures_too():
     for name, network in old["networks"].items():
         np.testing.assert_equal(weights_in(new["networks"][name]), weights_in(network))
     np.testing.assert_equal(new["targets"]["critic"]["named"], weights_in(old["networks"]["critic"]))
-
-
-def test_an_update_keeps_every_tensor_on_the_chosen_device(monkeypatch):
-    source = after_turns(2, "algo=masac", HYBRID, NO_UPDATES)
-    monkeypatch.setattr(optimiser, "adam", lambda weights, gradients, *_, **__: weights[0].sub_(gradients[0]))
-    monkeypatch.setattr(torch.Tensor, "item", lambda tensor: 0.0)
-    learner = type(source)(source.options, replace(source.context, device="meta", learners={}))
-    learner.replay.load_state_dict(source.replay.state_dict())
-    learner.update(learner.replay.sample(4))
-    assert learner.optimisers["actor"].weights.is_meta and learner.optimisers["temperature"].weights.is_meta

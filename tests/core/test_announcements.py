@@ -168,7 +168,7 @@ def test_a_slow_step_is_named_by_its_file_and_line(capsys, monkeypatch):
     monkeypatch.setattr(watchdog, "WARN_SECONDS", 0.4)
     err = printed(capsys, *PLAY, "+env.kwargs.fault=dawdles", "eval.episodes=0").err
     line = 1 + next(number for number, text in enumerate(GAME.splitlines()) if "1000" in text)
-    assert f"It is at {Path('game.py').absolute()}, line {line}." in err
+    assert f"The run is at {Path('game.py').absolute()}, line {line}." in err
 
 
 @pytest.mark.slow

@@ -204,3 +204,15 @@ def test_a_copy_of_half_a_folder_is_damaged_in_a_listing_too(whole, command):
     assert [row["status"] for row in json.loads(command("status runs --json")[1])] == ["damaged"] * 2
     assert "b is damaged, yet counts" in command("report runs")[1]
     assert record("runs/b")["status"] == "finished"
+
+
+def test_a_stored_config_of_nested_anchors_is_damage_and_is_never_built(run, command):
+    levels = ["a0: &a0 [x, x]", *(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12))]
+    (run / "config.yaml").write_text("\n".join(levels))
+    assert "damaged" in command("status a")[1] and command("report a")[0] == command("eval a")[0] == 2
+
+
+def test_a_finished_run_stays_finished_if_its_resume_cannot_start(run, command, monkeypatch):
+    monkeypatch.setattr("orchestrator.training.lifecycle.build_env", lambda *_, **__: 1 / 0)
+    assert command("resume a train.steps=800")[0] == 1
+    assert record(run)["status"] == "finished"

@@ -15,7 +15,7 @@ from orchestrator.config.grammar import literal
 from orchestrator.config.interpolation import inert, interpolate
 from orchestrator.config.overrides import parse
 from orchestrator.config.spelling import plain
-from orchestrator.config.yaml_files import read_yaml
+from orchestrator.config.yaml_files import as_yaml, read_yaml
 from orchestrator.sweeps.grid import grid_jobs
 from orchestrator.sweeps.request import read_request
 
@@ -188,3 +188,9 @@ def test_a_file_that_yaml_wrote_is_read_back(value):
 @given(st.lists(TEXT | st.sampled_from(["${", "\\", "${seed}", "${oc.env:PATH}"]), max_size=4).map("".join))
 def test_inert_text_is_never_filled_in(text):
     assert interpolate(inert({"seed": 1, "key": [text]})) == {"seed": 1, "key": [text]}
+
+
+def test_stored_text_that_looks_like_a_number_comes_back_as_text(tmp_path):
+    data = {"kwargs": {"name": "1e3", "size": 1e-05, "other": "1e3x"}}
+    (tmp_path / "a.yaml").write_text(as_yaml(data))
+    assert read_yaml(tmp_path / "a.yaml") == data

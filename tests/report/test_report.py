@@ -10,6 +10,7 @@ import orchestrator
 from helpers import ROOT
 from orchestrator.store.locks import locked
 from orchestrator.store.manifest import Job, Manifest, Trial
+from orchestrator.store.run_dir import RunDir
 
 REAL_RUN = ROOT / "tests" / "fixtures" / "format-1"
 
@@ -47,7 +48,7 @@ def test_every_run_that_does_not_count_is_named(grid, make_run, report, table):
     damage = {"config.yaml": "a: [", "run.json": '{"format": 9}', "metrics.jsonl": "", "spec.json": "[]"}
     for name, text in damage.items():
         (make_run(f"runs/bad-{name}", [99], 6) / name).write_text(text)
-    config = {"env": {"name": "maze"}, "algo": {"name": "a", "lr": 0.1}, "seed": 7}
+    config = RunDir(Path("runs/failed")).config() | {"seed": 7}
     jobs = [Job("early", config, [], {}, error="No memory"), Job("waiting", config, [], {})]
     Manifest({}, [], jobs=jobs).save(Path("runs"))
     with locked(Path("runs/running")):

@@ -84,7 +84,7 @@ def _candidates(entrants: Sequence[Entrant], overrides: Sequence[str]) -> list[R
     plugin, rules = first.env.plugin, asdict(first.env.options)
     sizes = [*plugin.team_sizes.values(), *plugin.supplies]
     # These say which release a run is from, not what its task is. Each policy must still fit the spaces.
-    by_format = getattr(plugin.options, "from_format_1", dict)({})
+    by_format: Mapping[str, object] = getattr(plugin.options, "from_format_1", dict)({})
     by_size: dict[tuple[int, ...], RunConfig] = {}
     for name, config in configs:
         refusal = f"{first_name} and {name} cannot meet: they trained"

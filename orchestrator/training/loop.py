@@ -92,7 +92,7 @@ class Trainer:
             restore_global_streams(state["streams"], self.config.device)
             self.latest, self.best, self.clock.earlier = state["latest"], state["best"], state["seconds"]
             self.saving_seconds = state["saving_seconds"]
-            self._training_seconds = state.get("training_seconds", state["seconds"])
+            self._training_seconds = state["training_seconds" if "training_seconds" in state else "seconds"]
             self._due.log.last, self._due.eval.last = state["logged"], state["evaluated"]
             self._due.checkpoint.last = self.steps
             self._next_save_time += self.clock()

@@ -39,13 +39,17 @@ def not_yet_updated(learners: Mapping[str, Learner], steps: int) -> dict[str, in
 class Omissions:
     """Each is said once."""
 
-    def __init__(self, config: RunConfig, warn: Callable[[str], None]) -> None:
-        self._config, self._warn = config, warn
+    def __init__(self, config: RunConfig, spec: EnvSpec, warn: Callable[[str], None]) -> None:
+        self._config, self._warn, self._longest = config, warn, spec.max_steps or 0
         self._said_no_episode = False
 
     def no_episode_after(self, turns: int, final: bool) -> None:
         """To be called while no training episode has ended."""
-        if not self._said_no_episode and turns and (final or turns >= self._config.eval.max_steps):
+        if (
+            not self._said_no_episode
+            and turns > self._longest
+            and (final or turns >= self._config.eval.max_steps)
+        ):
             self._said_no_episode = True
             advice = (
                 " If it never ends one, set env.max_steps."

@@ -109,7 +109,7 @@ class Trainer:
     def train(self, loggers: Loggers, events: Events, stop: StopRequest, watchdog: Watchdog) -> bool:
         """Trains until the budget is spent (true) or a stop is requested (false), and saves either way."""
         self._events, self._watchdog = events, watchdog
-        omissions = Omissions(self.config, self.warn)
+        omissions = Omissions(self.config, self.spec, self.warn)
         showcase = Showcase(self.config, self.run, self.steps, self.console.warn)
         while True:
             steps, seconds = self.steps, self.clock()

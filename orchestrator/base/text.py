@@ -9,18 +9,26 @@ from pathlib import Path
 from typing import Any
 
 _URL_PASSWORD = re.compile(r"(\w://[^\s/:@]*:)[^\s/]+@")
-_URL_SECRET = re.compile(r"([?&](?:password|pwd|token|api_key|secret)=)[^\s&'\"]+", re.IGNORECASE)
+# Many services take a token in the place of the user's name. No name is this long.
+_URL_TOKEN = re.compile(r"(https?://)[^\s/:@]{20,}(?=(:[^\s/]*)?@)", re.IGNORECASE)
+_URL_SECRET = re.compile(
+    r"([?&;#][\w.%-]*(?:token|secret|pass(?:word|wd|phrase)?|pwd|key|key_?id|sig|signature|credentials?"
+    r"|auth|authorization|jwt|code|session|session_?id|odbc_connect)=)[^\s&'\"]+",
+    re.IGNORECASE,
+)
+_URL_REST = re.compile(r"(?:://|url: /)\S+")  # urllib3's errors quote a URL without its host
 REDACTED = "***"
 
 
 def redact(value: Any) -> Any:
-    """A copy of some text, or of nested lists and dicts, without the passwords of any URLs in it."""
+    """A copy of some text, or of nested lists and dicts, without the secrets of any URLs in it."""
     if isinstance(value, dict):
         return {key: redact(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [redact(item) for item in value]
-    if isinstance(value, str) and "://" in value:
-        return _URL_SECRET.sub(rf"\1{REDACTED}", _URL_PASSWORD.sub(rf"\1{REDACTED}@", value))
+    if isinstance(value, str) and "/" in value:
+        text = _URL_TOKEN.sub(rf"\1{REDACTED}", _URL_PASSWORD.sub(rf"\1{REDACTED}@", value))
+        return _URL_REST.sub(lambda rest: _URL_SECRET.sub(rf"\1{REDACTED}", rest[0]), text)
     return value
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from orchestrator.base.errors import UserError, describe
 from orchestrator.base.file_names import ARTIFACT_STORES
 from orchestrator.base.streams import SafeStream
-from orchestrator.base.text import short_path
+from orchestrator.base.text import redact, short_path
 from orchestrator.cli.verbs import Parser, show
 from orchestrator.config.interpolation import interpolate
 from orchestrator.config.layers import CHOSEN_LOGGERS, Layer, command_line_layer, lay
@@ -21,7 +21,7 @@ from orchestrator.store.health import open_run
 from orchestrator.store.locks import locked
 from orchestrator.store.metrics import read_metrics
 from orchestrator.store.run_dir import RunDir
-from orchestrator.tracking.logger_secrets import unmasked_options, without_secrets
+from orchestrator.tracking.logger_secrets import guarding_secrets, unmasked_options, without_secrets
 
 # After this many failures in a row the tracker is taken to be down, as each try may wait for a timeout.
 _MOST_FAILURES = 3
@@ -41,7 +41,8 @@ def main(arguments: list[str], started: float) -> int:
     runs = list(_runs_below(Path(given.dir).expanduser()))
     if not runs:
         raise UserError(f"There is no run in or below {given.dir}.")
-    return 0 if _sync_all(runs, names, changes) else 1
+    with guarding_secrets(given.overrides):
+        return 0 if _sync_all(runs, names, changes) else 1
 
 
 def _sync_all(runs: list[Path], names: list[str], changes: Layer) -> bool:
@@ -91,7 +92,7 @@ def _choices(stored: Layer, changes: Layer) -> list[Choice[LoggerPlugin]]:
 
 def _send(run: RunDir, choice: Choice[LoggerPlugin]) -> None:
     record = run.record()
-    info = RunInfo(record["id"], run.path, run.config(), group=record.get("group"), syncing=True)
+    info = RunInfo(record["id"], run.path, redact(run.config()), group=record.get("group"), syncing=True)
     logger = load_factory(choice.plugin, choice.plugin.factory)(unmasked_options(choice), info)
     latest: dict[str, float] = {}
     for row in read_metrics(run.metrics_file):

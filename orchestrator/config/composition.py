@@ -23,6 +23,7 @@ from orchestrator.config.migration import with_new_names
 from orchestrator.config.schema import RunConfig, Settings
 from orchestrator.config.spelling import with_text
 from orchestrator.config.stored_files import withholding_plugins
+from orchestrator.config.tracker_addresses import without_unnamed_trackers
 from orchestrator.config.tuning import Entry, find_entry
 from orchestrator.config.yaml_files import merge, naming_lines, nest, read_yaml
 from orchestrator.contracts.plugin import AlgoPlugin, EnvPlugin, Plugin
@@ -75,7 +76,8 @@ def compose_run(overrides: Sequence[str], stored_in: Path | None = None) -> Comp
 
     settings = reduce(lay, [*layers, {**chosen, CHOSEN_LOGGERS: list(chosen["logger"])}])
     with naming_lines(None if file is None else config_file(file)):
-        return Composed(_checked(settings), notes, warnings, workflows)
+        config = _checked(settings)
+    return Composed(without_unnamed_trackers(config, file, overrides), notes, warnings, workflows)
 
 
 def _checked(settings: Layer) -> RunConfig:

@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+from orchestrator.config.tracker_addresses import typed_addresses
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class Task:
     keep_replay: bool = False
     timeout: float | None = None
     """Seconds after which a job that has not ended counts as hung, and is killed."""
+    typed_addresses: list[str] | None = field(default_factory=typed_addresses)
+    """In a resumed sweep, the trackers' addresses that the user named."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from orchestrator.config.amendment import amend_for_resume
 from orchestrator.config.checking import build
 from orchestrator.config.composition import compose_run
 from orchestrator.config.schema import BUDGETS, RunConfig, Settings
+from orchestrator.config.tracker_addresses import only_named_addresses
 from orchestrator.contracts.workflow import RunResult
 from orchestrator.discovery.registry import registry
 from orchestrator.store.atomic import write_text
@@ -35,6 +36,7 @@ from orchestrator.sweeps.request import (
 )
 from orchestrator.sweeps.table import LiveTable, failure_lines, sweep_rows, table_text
 from orchestrator.sweeps.workflow import Stages
+from orchestrator.tracking.loggers import warn_of_unnamed_trackers
 from orchestrator.training.launch import new_path
 
 if TYPE_CHECKING:
@@ -68,7 +70,7 @@ def start_sweep(overrides: Sequence[str]) -> RunResult:
 
 def resume_sweep(path: Path, overrides: Sequence[str]) -> RunResult:
     folder = path.expanduser().absolute()
-    with locked(folder):
+    with locked(folder), only_named_addresses(overrides):
         manifest = Manifest.load(folder)
         _amend(manifest, read_request(overrides))
         # Failed runs get another try, except in a search that has already learnt from their failure.
@@ -77,6 +79,7 @@ def resume_sweep(path: Path, overrides: Sequence[str]) -> RunResult:
             if job.final or job.trial not in decided:
                 job.error = None
         plan, launcher = _checked(folder, manifest)
+        warn_of_unnamed_trackers(folder, [job.config for job in manifest.jobs] or [manifest.base])
         manifest.save(folder)
         return _carry_out(plan, launcher)
 

@@ -16,6 +16,7 @@ from orchestrator.base.text import redact
 from orchestrator.config.composition import Composed
 from orchestrator.config.migration import upgraded_config
 from orchestrator.config.schema import RunConfig
+from orchestrator.config.tracker_addresses import allowing
 from orchestrator.store.run_dir import RunDir
 from orchestrator.store.states import is_complete
 from orchestrator.sweeps.launcher import Task
@@ -74,7 +75,7 @@ def _stop_with_parent(lifeline: int, stop: StopRequest) -> None:
 
 def main() -> int:
     task = Task(**json.loads(sys.stdin.buffer.readline()))
-    with stop_on_signals() as stop:
+    with stop_on_signals() as stop, allowing(task.typed_addresses):
         threading.Thread(target=_stop_with_parent, args=(sys.stdin.fileno(), stop), daemon=True).start()
         try:
             start_or_continue(task, stop)

@@ -1,13 +1,16 @@
-"""Keeps a tracker's secrets out of messages, and finds again those that a stored config lacks."""
+"""Keeps a tracker's secrets out of messages and other trackers, and gives each logger only its own."""
 
 import os
 import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from typing import Any
 
-from orchestrator.base.errors import UserError
 from orchestrator.base.text import REDACTED, redact
 from orchestrator.config.schema import Choice
+from orchestrator.config.tracker_addresses import LABELS, named_addresses, only_named_addresses
 from orchestrator.contracts.plugin import LoggerPlugin
 
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|PASSWORD|SECRET)$")
@@ -22,16 +25,19 @@ def without_secrets(text: str) -> str:
 
 
 def unmasked_options(choice: Choice[LoggerPlugin]) -> Any:
-    """The options, with each masked URL taken from an environment variable that holds the same URL whole."""
-    found = {}
-    for item in fields(choice.options):
-        value = getattr(choice.options, item.name)
-        if isinstance(value, str) and "://" in value and REDACTED in value:
-            whole = [text for text in os.environ.values() if text != value and redact(text) == value]
-            if not whole:
-                raise UserError(
-                    f"Passwords are not stored, so give logger.{choice.name}.{item.name}={value} again "
-                    f"with the password in place of {REDACTED}."
-                )
-            found[item.name] = whole[0]
-    return replace(choice.options, **found) if found else choice.options
+    """The options to build a logger with: its addresses whole, and no secret in what it will publish."""
+    labels = {i.name: getattr(choice.options, i.name) for i in fields(choice.options) if i.name in LABELS}
+    changes = {key: redact(value) for key, value in labels.items() if redact(str(value)) != str(value)}
+    changes |= named_addresses(choice)
+    return replace(choice.options, **changes) if changes else choice.options
+
+
+@contextmanager
+def guarding_secrets(overrides: Sequence[str]) -> Iterator[None]:
+    """For loggers that work on stored runs in the command's own process. W&B records `sys.argv`."""
+    typed, sys.argv = sys.argv, redact(sys.argv)
+    try:
+        with only_named_addresses(overrides):
+            yield
+    finally:
+        sys.argv = typed

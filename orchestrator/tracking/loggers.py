@@ -19,9 +19,10 @@ from typing import IO, Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
-from orchestrator.base.errors import UserError, describe
+from orchestrator.base.errors import UserError, describe, print_warning
 from orchestrator.base.text import command
 from orchestrator.config.schema import Choice
+from orchestrator.config.tracker_addresses import naming_overrides, refusal
 from orchestrator.contracts.logger import RunInfo
 from orchestrator.contracts.plugin import LoggerPlugin
 from orchestrator.tracking import logger_host
@@ -47,11 +48,31 @@ def pickled(choice: Choice[LoggerPlugin], info: RunInfo) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
+def warn_of_unnamed_trackers(folder: Path, configs: Sequence[Mapping[str, Any]]) -> None:
+    """For a sweep, whose runs say this only in their own logs."""
+    distinct = {repr(pair): pair for config in configs for pair in (config.get("logger") or {}).items()}
+    for name, options in distinct.values():
+        with suppress(UserError):  # a run that needs the logger reports it
+            choice = Choice.named(LoggerPlugin, name, options, f"logger.{name}")
+            if why := refusal(choice):
+                print_warning(_left_out(choice, folder, why))
+
+
+def _left_out(choice: Choice[LoggerPlugin], folder: Path, why: str) -> str:
+    return f"Training goes on without logger={choice.name}. {why} {_sync_advice(choice, folder)}"
+
+
+def _sync_advice(choice: Choice[LoggerPlugin], folder: Path) -> str:
+    words = [f"logger={choice.name}", *naming_overrides(choice)]
+    return f"To send what it lacks:\n  {command('sync', folder, *words)}"
+
+
 class _Host:
     """This side of one logger's process. Threads work its pipes, so that sending never blocks."""
 
     def __init__(self, choice: Choice[LoggerPlugin], info: RunInfo, say: Show, warn: Show) -> None:
         self.name, self._say, self._warn = choice.name, say, warn
+        self.sync_advice = _sync_advice(choice, info.dir)
         self.calls: queue.SimpleQueue[logger_host.Call] = queue.SimpleQueue()
         self.calls.put(("start", (pickled(choice, info),)))
         self.done = threading.Event()
@@ -105,9 +126,12 @@ class _Host:
 
 class Loggers:
     def __init__(self, choices: Sequence[Choice[LoggerPlugin]], info: RunInfo, say: Show, warn: Show) -> None:
-        self._dir, self._say, self._warn = info.dir, say, warn
+        self._say, self._warn = say, warn
         self._hosts = []
         for choice in choices:
+            if why := refusal(choice):
+                warn(_left_out(choice, info.dir, why))
+                continue
             try:
                 self._hosts.append(_Host(choice, info, say, warn))
             except Exception as error:
@@ -131,7 +155,7 @@ class Loggers:
                     "minute. metrics.jsonl holds the whole run."
                 )
             if wait and (late or host.lacks_data):
-                self._say(f"To send what it lacks:\n  {command('sync', self._dir, f'logger={host.name}')}")
+                self._say(host.sync_advice)
 
     def _send(self, method: str, *arguments: Any) -> None:
         for host in self._hosts:

@@ -13,6 +13,7 @@ from orchestrator.base.text import file_name
 from orchestrator.config.amendment import amend_for_resume
 from orchestrator.config.composition import Composed
 from orchestrator.config.schema import BUDGETS, RunConfig
+from orchestrator.config.tracker_addresses import only_named_addresses
 from orchestrator.contracts.workflow import RunResult
 from orchestrator.store.health import open_run
 from orchestrator.store.locks import locked
@@ -33,7 +34,7 @@ def resume_run(path: str | Path, overrides: Sequence[str], started: float) -> Ru
     folder = RunDir.open(path)
     with explaining_missing_plugins(folder):
         config = amend_for_resume(folder.config(), overrides)
-    with stop_on_signals() as stop:
+    with stop_on_signals() as stop, only_named_addresses(overrides):
         return continue_run(folder, config, stop, started)
 
 

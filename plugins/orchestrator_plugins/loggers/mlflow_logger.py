@@ -2,13 +2,14 @@
 
 import logging
 import os
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
 from filelock import FileLock
 
-from orchestrator import Logger, RunInfo
+from orchestrator import Logger, RunInfo, UserError
 from orchestrator_plugins.loggers.memory import recall, remember
 from orchestrator_plugins.loggers.mlflow_names import flattened, safe_name, safe_value
 from orchestrator_plugins.loggers.plugin import MlflowOptions
@@ -26,6 +27,8 @@ from mlflow.exceptions import MlflowException
 
 ID_TAG = "orchestrator.id"
 _SQLITE = "sqlite:///"
+# A folder here, or a bucket: its name does not decide where the client connects to.
+_OWN_STORE = re.compile(r"(file://)?/(?![/\\])|[A-Za-z]:[/\\]|s3://|gs://|[\w.][^:]*$")
 _STATUSES = {"finished": "FINISHED", "pruned": "KILLED", "interrupted": "KILLED"}
 
 
@@ -39,6 +42,7 @@ class MlflowLogger(Logger):
         experiment = self._experiment(options.experiment, known.get("experiment", "orchestrator"))
         tracked = self._find_or_create(experiment, options.name or run.dir.name)
         self._id = tracked.info.run_id
+        _require_own_store(uri or f"{_SQLITE}{file}", tracked.info.artifact_uri)
         name = self._client.get_experiment(tracked.info.experiment_id).name
         remember(run, "mlflow", file=file, experiment=name)
         self._describe(tracked, options)
@@ -132,6 +136,17 @@ class MlflowLogger(Logger):
 def _default_file(known: Mapping[str, str]) -> str:
     earlier = known.get("file")
     return earlier if earlier and Path(earlier).is_file() else Path("mlflow.db").absolute().as_posix()
+
+
+def _require_own_store(uri: str, artifacts: str) -> None:
+    """A database file may have come with someone's run, and name a server of theirs for the artifacts."""
+    is_file = uri.startswith((_SQLITE, "file:")) or "://" not in uri
+    is_named = uri in ("databricks", os.environ.get("MLFLOW_TRACKING_URI"))
+    if is_file and not is_named and not _OWN_STORE.match(artifacts):
+        raise UserError(
+            f"{uri} keeps artifacts at {artifacts}, which would get your credentials. "
+            f"If you trust it, set MLFLOW_TRACKING_URI={uri}"
+        )
 
 
 def _connect(uri: str) -> MlflowClient:

@@ -1,6 +1,7 @@
 """Weights & Biases."""
 
 import os
+import re
 import shlex
 import tempfile
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ _SPANS = "logged_steps"
 """In the summary: the first and last step of each stretch that W&B has, so that `sync` adds only the rest."""
 _EXIT_CODES = {"finished": 0, "pruned": 0, "interrupted": 255}
 _SYNC_UPLOAD_SECONDS = 300
+_HARMLESS_SETTING = re.compile(r"\s*(\[default\]|(mode|disabled|entity|project)\s*=.*)?\s*")
 
 
 class WandbLogger(Logger):
@@ -38,7 +40,7 @@ class WandbLogger(Logger):
             print(f"Logging offline. To upload later, run `wandb login` and then: wandb sync {folder}")
         elif not tracked.disabled:
             tracked.summary["status"] = "running"
-            print(tracked.url)
+            print(re.sub(r"(?<=://)[^/]*@", "", tracked.url or ""))
 
     def metrics(self, step: int, values: Mapping[str, float]) -> None:
         if self._run.syncing and any(first <= step <= last for first, last in self._spans):
@@ -68,6 +70,7 @@ class WandbLogger(Logger):
 
 
 def _open(options: WandbOptions, run: RunInfo) -> wandb.Run:
+    _refuse_stored_settings()
     # These hold what the environment variables and W&B's settings files say.
     theirs, known = wandb.setup().settings, recall(run, "wandb")
     settings: dict[str, Any] = {"console": "off", "symlink": False}
@@ -102,7 +105,23 @@ def _open(options: WandbOptions, run: RunInfo) -> wandb.Run:
     return wandb.init(**arguments, mode="offline")
 
 
+def _refuse_stored_settings() -> None:
+    """W&B takes its server and its proxy from a file in the working directory."""
+    here = Path.cwd()
+    if not any(
+        (top / name).is_file() for top in (here, *here.parents) for name in ("run.json", "sweep.json")
+    ):
+        return
+    for file in (here / "wandb/settings", here / ".wandb/settings"):
+        lines = file.read_text(errors="replace").splitlines() if file.is_file() else []
+        if not all(map(_HARMLESS_SETTING.fullmatch, lines)):
+            raise UserError(
+                f"{file} is stored in a run or a sweep, and could send your key elsewhere. "
+                "Give the command from a folder outside it."
+            )
+
+
 def _folder(run: RunInfo, server: str) -> str:
-    """W&B's debug logs name the server, so one with a password in its address keeps them out of the run."""
-    default = tempfile.mkdtemp(prefix="orchestrator-wandb-") if "@" in server else str(run.dir)
+    """W&B's debug logs name the server, so one with a secret in its address keeps them out of the run."""
+    default = tempfile.mkdtemp(prefix="orchestrator-wandb-") if re.search("[@?]", server) else str(run.dir)
     return os.environ.get("WANDB_DIR") or default

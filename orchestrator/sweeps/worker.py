@@ -12,6 +12,7 @@ from pathlib import Path
 
 from orchestrator.base.errors import RunFailed, RunInterrupted, UserError
 from orchestrator.base.signals import StopRequest, stop_on_signals
+from orchestrator.base.streams import take_stdin
 from orchestrator.base.text import redact
 from orchestrator.config.composition import Composed
 from orchestrator.config.migration import upgraded_config
@@ -75,8 +76,9 @@ def _stop_with_parent(lifeline: int, stop: StopRequest) -> None:
 
 def main() -> int:
     task = Task(**json.loads(sys.stdin.buffer.readline()))
+    lifeline = take_stdin()
     with stop_on_signals() as stop, allowing(task.typed_addresses):
-        threading.Thread(target=_stop_with_parent, args=(sys.stdin.fileno(), stop), daemon=True).start()
+        threading.Thread(target=_stop_with_parent, args=(lifeline, stop), daemon=True).start()
         try:
             start_or_continue(task, stop)
         except (UserError, RunFailed, RunInterrupted) as error:

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 import psutil
 
 from orchestrator.base.errors import UserError, describe
+from orchestrator.base.streams import take_stdin
 
 # Any other line is the logger's own output.
 WARNING, DONE = "\0warning ", "\0done"
@@ -82,8 +83,7 @@ def main() -> None:
         if number := getattr(signal, name, None):
             signal.signal(number, lambda *_: None)
     # A client that asks a question must get no answer, and least of all our calls.
-    source = os.fdopen(os.dup(0), "rb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    source = os.fdopen(take_stdin(), "rb")
     calls: queue.SimpleQueue[Call] = queue.SimpleQueue()
     threading.Thread(target=_receive, args=(source, calls), daemon=True).start()
     out = _Output(io.FileIO(1, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)

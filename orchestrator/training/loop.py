@@ -104,7 +104,8 @@ class Trainer:
         self._metrics = MetricsWriter(self.run.metrics_file, self.steps)
         drop_episodes_after(self.run.path / EPISODES_FILE, self.interaction.episodes)
         if self.config.train.log_episodes:
-            self.interaction.table = EpisodeTable(self.run.path / EPISODES_FILE, self.spec.agents)
+            table = self.run.path / EPISODES_FILE
+            self.interaction.table = EpisodeTable(table, self.spec.agents, self.console.warn)
 
     def train(self, loggers: Loggers, events: Events, stop: StopRequest, watchdog: Watchdog) -> bool:
         """Trains until the budget is spent (true) or a stop is requested (false), and saves either way."""

@@ -19,7 +19,8 @@ def require_device(device: str) -> None:
 
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if count == 0:
-        why = "finds no GPU" if torch.version.cuda else "is a build without CUDA"
+        cuda = torch.version.cuda
+        why = f"finds no GPU whose driver supports CUDA {cuda}" if cuda else "is a build without CUDA"
         raise UserError(f"device={device} is not available: torch {torch.__version__} {why}. Use device=cpu.")
     if (torch.device(device).index or 0) >= count:
         raise UserError(f"device={device} is not available: the last GPU here is cuda:{count - 1}.")

@@ -1,9 +1,10 @@
 """A run's random streams, all derived from its one seed."""
 
+import os
 import random
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -39,7 +40,10 @@ def restore_global_streams(state: Tree, device: str) -> None:
 
 @contextmanager
 def seeded_global_streams(seed: int, device: str) -> Iterator[None]:
-    """Seeds the process-wide generators, and afterwards puts them back as they were."""
+    """Seeds the process-wide generators, and afterwards puts them back as they were.
+
+    On a GPU it also chooses deterministic kernels, without which the seed would not decide the result.
+    """
     outer = global_streams(device)
     random.seed(seed)
     np.random.seed(seed)
@@ -48,9 +52,24 @@ def seeded_global_streams(seed: int, device: str) -> Iterator[None]:
         with torch.cuda.device(device):
             torch.cuda.manual_seed(seed)
     try:
-        yield
+        with nullcontext() if device == "cpu" else _deterministic_kernels():
+            yield
     finally:
         restore_global_streams(outer, device)
+
+
+@contextmanager
+def _deterministic_kernels() -> Iterator[None]:
+    """A plugin's operation that has no such kernel still runs, with torch's warning."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # read at the first matrix product
+    mode, timed = torch.get_deterministic_debug_mode(), torch.backends.cudnn.benchmark
+    torch.set_deterministic_debug_mode(mode or "warn")
+    torch.backends.cudnn.benchmark = False
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        torch.backends.cudnn.benchmark = timed
 
 
 @contextmanager

@@ -157,7 +157,7 @@ def _checked_launcher(folder: Path, manifest: Manifest) -> Launcher:
     if not chosen:
         needs = _check_runs(manifest, here=True)
         fit = min(cpu_allowance() // needs.threads, free_memory() // (_WORKER_BYTES + needs.memory))
-        return LocalLauncher(jobs or max(1, fit), visible_gpus() if needs.gpu else [])
+        return LocalLauncher(jobs or max(1, min(fit, needs.gpu_places)), visible_gpus() if needs.gpu else [])
 
     from orchestrator.sweeps.cluster import cluster_launcher
 

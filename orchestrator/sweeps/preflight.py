@@ -1,12 +1,16 @@
 """Builds what each run would build, so that a sweep is refused before its first run and not in its last."""
 
+import gc
 import json
+import sys
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+import torch
+
 from orchestrator.base.errors import UserError
-from orchestrator.base.machine import MemoryBudget, require_device
+from orchestrator.base.machine import MemoryBudget, free_memory, require_device, visible_gpus
 from orchestrator.config.schema import RunConfig
 from orchestrator.discovery.registry import REGISTERED, registry
 from orchestrator.play.assembly import build_env, build_learners, require_playable
@@ -14,6 +18,9 @@ from orchestrator.play.episodes import deciding_metric
 from orchestrator.play.randomness import seeded_global_streams
 from orchestrator.training.goal import Goal
 from orchestrator.training.warm_start import warm_start
+
+# An allowance for what a process takes on a GPU before it allocates anything: its context and kernels.
+_CUDA_CONTEXT_BYTES = 600 * 10**6
 
 
 @dataclass
@@ -23,6 +30,8 @@ class Needs:
     memory: int = 0
     threads: int = 1
     gpu: bool = False
+    gpu_places: int = sys.maxsize
+    """How many runs the GPUs' memory holds at once."""
     metric: str | None = None
     """What decides the best policy in the last run that was checked."""
 
@@ -50,12 +59,19 @@ def _check(config: RunConfig, here: bool, needs: Needs) -> None:
     if here:
         require_device(config.device)
     needs.threads, needs.gpu = max(needs.threads, config.threads), needs.gpu or config.device != "cpu"
-    on_cpu = replace(config, device="cpu")
-    with seeded_global_streams(0, "cpu"), closing(build_env(on_cpu, "train", None)) as env:
+    config = config if here else replace(config, device="cpu")
+    with seeded_global_streams(0, config.device), closing(build_env(config, "train", None)) as env:
         require_playable(config, env.spec)
         needs.metric = deciding_metric(config, env.spec)
         Goal(config, env.spec)
-        if here and config.device == "cpu":
-            memory = MemoryBudget("cpu")
-            warm_start(config, env.spec, build_learners(config, env, 1, memory), warn=lambda text: None)
-            needs.memory = max(needs.memory, memory.reserved)
+        if not here:
+            return
+        free, memory = free_memory(config.device), MemoryBudget(config.device)
+        warm_start(config, env.spec, build_learners(config, env, 1, memory), warn=lambda text: None)
+    if config.device == "cpu":
+        needs.memory = max(needs.memory, memory.reserved)
+        return
+    gc.collect()  # learners refer to each other
+    torch.cuda.empty_cache()  # or this process would keep what the runs need
+    gpus = len(visible_gpus()) if config.device == "cuda" else 1
+    needs.gpu_places = min(needs.gpu_places, gpus * max(1, free // (_CUDA_CONTEXT_BYTES + memory.reserved)))

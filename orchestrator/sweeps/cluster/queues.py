@@ -9,7 +9,7 @@ import os
 import shutil
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf  # type: 
 from submitit import AutoExecutor
 
 from orchestrator.base.errors import UserError
-from orchestrator.base.machine import cpu_allowance
+from orchestrator.base.machine import cpu_allowance, visible_gpus
 from orchestrator.sweeps.cluster.options import PREFIX
 
 _COMMAND_SECONDS = 60
@@ -40,6 +40,10 @@ class Queue(ABC):
 
     @abstractmethod
     def cancel(self, ids: Collection[str]) -> None: ...
+
+    def gpus_for(self, device: str, busy: Sequence[str]) -> list[str] | None:
+        """The GPUs that a job should see, given those of the other jobs. None leaves it to the queue."""
+        return None
 
 
 class SlurmQueue(Queue):
@@ -99,6 +103,13 @@ class LocalQueue(Queue):
         executor = AutoExecutor(folder, "local", local_max_num_timeout=5)  # its controller allows no more
         executor.update_parameters(**self._options)
         return executor
+
+    def gpus_for(self, device: str, busy: Sequence[str]) -> list[str] | None:
+        """submitit would show a job no GPU, or the machine's first, whichever the user may use."""
+        wanted = self._options.get("gpus_per_node")
+        if device == "cpu" and not wanted:
+            return None
+        return sorted(visible_gpus(), key=busy.count)[: wanted or 1] if ":" not in device else visible_gpus()
 
     def jobs(self) -> dict[str, str]:
         commands = {process.pid: process.info["cmdline"] for process in psutil.process_iter(["cmdline"])}

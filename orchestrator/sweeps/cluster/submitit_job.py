@@ -18,6 +18,7 @@ class SubmititJob:
     task: Task
     outcome: Path
     """Appears when the job has ended for good: empty, or with the error. No result is ever unpickled."""
+    gpus: list[str] | None = None
 
     def __call__(self) -> None:
         warning = signal.Signals[f"SIG{JobEnvironment.USR_SIG}"]
@@ -36,7 +37,7 @@ class SubmititJob:
 
         signal.signal(warning, note_warning)  # a thread that was started earlier can still take the signal
         with stop_on_signals() as stop:
-            error = supervise(self.task, lambda: stop() or time_is_up())
+            error = supervise(self.task, lambda: stop() or time_is_up(), self.gpus)
         if error and time_is_up() and callable(requeue):
             requeue(warning, None)
         # After SIGTERM the job was either cancelled or requeued by Slurm, and only the queue can tell which.

@@ -25,6 +25,7 @@ _TURN_SECONDS = 0.2
 class _Submitted:
     id: str
     outcome: Path
+    gpus: list[str]
     missed: bool = False
     """It was not in the queue at the last look. Its outcome may be slow to show on a network's disk."""
 
@@ -102,13 +103,15 @@ class SubmititLauncher(Launcher):
         tag = _tag(task.dir)
         # Nobody can have guessed this name, so the job unpickles only what is written now.
         folder = self._logs / f"{file_name(Path(task.dir).name)}.{secrets.token_hex(6)}.{tag}"
+        busy = [gpu for other in self._submitted.values() for gpu in other.gpus]
         job = SubmititJob(Task(**redact(asdict(task))), folder / "outcome.txt")
         try:
+            job.gpus = self._queue.gpus_for(task.config["device"], busy)
             job_id = self._queue.executor(folder, tag).submit(job).job_id
         except Exception as error:  # whatever it is, it must cost only this job
             self._ended.append(Ended(task.dir, f"it could not be submitted: {error}"))
         else:
-            self._submitted[task.dir] = _Submitted(job_id, job.outcome)
+            self._submitted[task.dir] = _Submitted(job_id, job.outcome, job.gpus or [])
 
     def _look_at_queue(self) -> None:
         try:

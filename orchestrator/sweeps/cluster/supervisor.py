@@ -17,10 +17,12 @@ from orchestrator.sweeps.worker import STOP_GRACE_SECONDS
 _POLL_SECONDS = 0.1
 
 
-def supervise(task: Task, told_to_stop: Callable[[], bool] = lambda: False) -> str | None:
+def supervise(
+    task: Task, told_to_stop: Callable[[], bool] = lambda: False, gpus: list[str] | None = None
+) -> str | None:
     """Returns why the run did not reach its end, or None if it did."""
     _wait_for_earlier_attempt(Path(task.dir))
-    worker, passed_on = Worker(task, gpu=None), False
+    worker, passed_on = Worker(task, None if gpus is None else ",".join(gpus)), False
     try:
         while not worker.has_ended():
             if not passed_on and told_to_stop():

@@ -3,7 +3,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test quick lint
+SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))'
+# Set if the environment is missing, broken, or made by a Python that will not do.
+NEW_VENV := $(shell $(BIN)/python $(SUPPORTED) 2>/dev/null || echo new-venv)
+
+.PHONY: run test quick lint new-venv
 
 run: $(VENV)/installed
 	$(BIN)/python -m orchestrator $(ARGS)
@@ -20,13 +24,14 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+new-venv:
+	@$(PYTHON) $(SUPPORTED) || { echo "Name a Python from 3.11 to 3.14, as in: make PYTHON=python3.11" >&2; exit 1; }
+	$(PYTHON) -m venv $(if $(wildcard $(VENV)/pyvenv.cfg),--clear) $(VENV)
 
-$(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/installed: pyproject.toml constraints.txt $(NEW_VENV)
 	$(BIN)/python -m pip install -c constraints.txt -e .
 	touch $@
 
-$(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/installed-dev: pyproject.toml constraints.txt $(NEW_VENV)
 	$(BIN)/python -m pip install -c constraints.txt -e ".[dev]"
 	touch $@ $(VENV)/installed

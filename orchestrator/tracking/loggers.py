@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import cloudpickle  # type: ignore[import-untyped]
+import psutil
 
 from orchestrator.base.errors import UserError, describe, print_warning
 from orchestrator.base.text import command
@@ -30,6 +31,7 @@ from orchestrator.tracking.logger_secrets import unmasked_options, without_secre
 
 EXIT_WAIT_SECONDS = 13.0  # with the interpreter's own exit, under 15
 _HURRIED_WAIT_SECONDS = 0.2
+_BUSY_CPU_SECONDS = 0.025  # in one second; waiting on a server takes less
 
 Show = Callable[[str], None]
 
@@ -95,6 +97,12 @@ class _Host:
                 self._process.wait(min(2.0, max(0.0, deadline - time.monotonic())))
         return self.done.is_set()
 
+    def cpu_seconds(self) -> float:
+        try:
+            return sum(psutil.Process(self._process.pid).cpu_times()[:2])
+        except psutil.Error:
+            return 0.0
+
     def _feed(self, pipe: IO[bytes]) -> None:
         method = ""
         with suppress(OSError), pipe:
@@ -146,7 +154,7 @@ class Loggers:
 
     def end(self, status: str, summary: Mapping[str, float], wait: bool = True) -> None:
         self._send("end", status, _plain(summary))
-        deadline = time.monotonic() + (EXIT_WAIT_SECONDS if wait else _HURRIED_WAIT_SECONDS)
+        deadline = self._wait_while_busy() if wait else time.monotonic() + _HURRIED_WAIT_SECONDS
         for host in self._hosts:
             late = not host.wait(deadline)
             if late and wait:
@@ -156,6 +164,23 @@ class Loggers:
                 )
             if wait and (late or host.lacks_data):
                 self._say(host.sync_advice)
+
+    def _wait_while_busy(self) -> float:
+        """Gives the deadline. It moves while a logger computes, which on a loaded machine can take long."""
+        started = time.monotonic()
+        deadline, limit = started + EXIT_WAIT_SECONDS, started + logger_host.LINGER_SECONDS - 2
+        self._wait_until(deadline - 1)
+        while True:
+            before = {host: host.cpu_seconds() for host in self._hosts}
+            self._wait_until(deadline)
+            gains = [host.cpu_seconds() - then for host, then in before.items() if not host.done.is_set()]
+            if deadline > limit or max(gains, default=0) < _BUSY_CPU_SECONDS:
+                return deadline
+            deadline += 1
+
+    def _wait_until(self, deadline: float) -> None:
+        for host in self._hosts:
+            host.done.wait(max(0.0, deadline - time.monotonic()))
 
     def _send(self, method: str, *arguments: Any) -> None:
         for host in self._hosts:

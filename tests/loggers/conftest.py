@@ -54,6 +54,7 @@ class WandbServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.runs = defaultdict(lambda: {"history": [], "summary": {}})
         self.uploads, self.sweep, self.commands = {}, "", []
+        self.deleted = set()
 
     def answer(self, operation, given):
         owner = {"id": "e", "name": "me"}
@@ -84,7 +85,9 @@ class WandbServer(ThreadingHTTPServer):
                 }
                 return {"model": {"id": "p", "name": given["project"], "entity": owner, "bucket": bucket}}
             case "CreateRunFiles":
-                files = [{"name": name, **upload} for name in given["files"]]
+                files = [
+                    {"name": name, "uploadUrl": f"{self.url}/upload/files/{name}"} for name in given["files"]
+                ]
                 return {"createRunFiles": {"runID": "r", "uploadHeaders": [], "files": files}}
             case "ArtifactType":
                 return {"project": {"artifact": None}}
@@ -126,6 +129,9 @@ class WandbHandler(BaseHTTPRequestHandler):
         if self.path.endswith("file_stream"):
             self.server.stream(self.path.split("/")[-2], sent)
             self.reply({})
+        elif "UpsertBucket" in sent["query"] and sent["variables"].get("name") in self.server.deleted:
+            message = "run was previously created and deleted; try a new run id"
+            self.reply({"errors": [{"message": message}], "data": {"upsertBucket": None}}, 409)
         else:
             operation = re.search(r"(?:query|mutation)\s*(\w*)", sent["query"])[1]
             self.reply({"data": self.server.answer(operation, sent.get("variables"))})
@@ -138,8 +144,8 @@ class WandbHandler(BaseHTTPRequestHandler):
         data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         return gzip.decompress(data) if self.headers.get("Content-Encoding") == "gzip" else data
 
-    def reply(self, data):
-        self.send_response(200)
+    def reply(self, data, status=200):
+        self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
         self.wfile.write(json.dumps(data).encode())

@@ -69,6 +69,14 @@ def test_the_run_leaves_a_stuck_logger_behind_which_still_gets_everything(define
 
 
 @pytest.mark.slow
+def test_the_run_waits_longer_for_a_logger_that_is_computing(define, monkeypatch, capsys):
+    monkeypatch.setattr(loggers, "EXIT_WAIT_SECONDS", 1)
+    define(start="while time.process_time() < 2.5: pass")
+    orchestrator.run(["env=counter", "algo=random", "train.steps=8", "logger=mine"])
+    assert "Warning" not in capsys.readouterr().err and Path("ended").read_text() == "finished 8"
+
+
+@pytest.mark.slow
 def test_a_late_logger_may_print_after_the_runs_process_has_gone():
     start = "while not os.path.exists('go'): time.sleep(0.01)\n        print('connected')"
     Path("late.py").write_text(SOURCE.format(start=start, row=""))

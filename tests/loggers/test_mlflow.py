@@ -163,3 +163,15 @@ def test_a_dead_server_costs_one_warning_and_fails_a_sync(dead_url, capsys, monk
     assert record("a")["status"] == "finished"
     assert main(["sync", "a", "logger=mlflow"]) == 1
     assert "a did not reach mlflow" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_deleted_experiment_is_named_with_its_remedies(capsys, monkeypatch):
+    orchestrator.run([*TINY, "run_dir=a"])
+    number = local_client().create_experiment("old")
+    local_client().delete_experiment(number)
+    for variable, value in {"ID": number, "NAME": "old"}.items():
+        monkeypatch.setenv(f"MLFLOW_EXPERIMENT_{variable}", value)
+        assert main(["sync", "a", "logger=mlflow"]) == 1
+        assert f"mlflow experiments restore --experiment-id {number}" in capsys.readouterr().err
+    assert main(["sync", "a", "logger=mlflow", "logger.mlflow.experiment=new"]) == 0

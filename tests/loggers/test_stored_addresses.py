@@ -15,6 +15,7 @@ from mlflow import MlflowClient
 import orchestrator
 from cluster_helpers import SHORT
 from helpers import record, run_process, runs_in_process
+from orchestrator import Logger, LoggerPlugin
 from orchestrator.base.text import redact
 from orchestrator.cli import main
 from orchestrator.config.composition import compose_run
@@ -62,6 +63,7 @@ def stored_sweep(url):
     Path("s/sweep.json").write_text(json.dumps(manifest))
 
 
+@pytest.mark.slow
 def test_sync_contacts_a_stored_address_only_once_it_is_named(server, capsys, monkeypatch):
     stored_run(mlflow={"tracking_uri": server.url})
     assert main(["sync", "a", "logger=mlflow"]) == 1
@@ -182,8 +184,23 @@ def test_wandb_settings_that_came_with_a_run_get_no_key(server, wandb_server, mo
     [
         *(
             f"https://host/x?a=1&{name}=SECRET&b=2"
-            for name in "access_token sig key apiKey client_secret X-Amz-Signature X-Amz-Credential "
-            "AWSAccessKeyId private-token auth code jwt passwd sslpassword odbc_connect".split()
+            for name in [
+                "access_token",
+                "sig",
+                "key",
+                "apiKey",
+                "client_secret",
+                "X-Amz-Signature",
+                "X-Amz-Credential",
+                "AWSAccessKeyId",
+                "private-token",
+                "auth",
+                "code",
+                "jwt",
+                "passwd",
+                "sslpassword",
+                "odbc_connect",
+            ]
         ),
         "https://host/#id_token=SECRET",
         "mssql://host;uid=me;pwd=SECRET",
@@ -207,10 +224,19 @@ def test_a_token_in_a_url_reaches_no_file_and_no_other_tracker(server, monkeypat
     url = f"{server.url}/?access_token=hunter2"
     overrides = ["logger=[wandb,journal]", f"logger.journal.name='{url}'", f"logger.wandb.notes='{url}'"]
     monkeypatch.setenv("WANDB_MODE", "offline")
-    monkeypatch.setattr(sys, "argv", ["orchestrator", *overrides])
     orchestrator.run([*SHORT, *overrides, "run_dir=a"])
     answer = run_process("sync", "a", *overrides)
     assert answer.returncode == 0 and "hunter2" not in answer.stdout + answer.stderr
     files = [file for file in Path().rglob("*") if file.is_file()]
     assert [file for file in files if b"hunter2" in file.read_bytes()] == []
     assert sum(b"access_token=***" in file.read_bytes() for file in files if file.suffix == ".wandb") == 2
+
+
+def test_a_logger_under_sync_finds_no_secret_on_the_command_line(monkeypatch):
+    """W&B records it, but only with the facts about the machine, which these tests turn off."""
+    stored_run()
+    seen = []
+    orchestrator.register(LoggerPlugin("nosy", lambda *_: seen.extend(sys.argv) or Logger()))
+    monkeypatch.setattr(sys, "argv", [f"{OPTION}=http://lab/?sig=hunter2"])
+    assert main(["sync", "a", "logger=nosy"]) == 0
+    assert seen == [f"{OPTION}=http://lab/?sig=***"] and "hunter2" in sys.argv[0]

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import struct
 import subprocess
 import sys
@@ -140,3 +141,34 @@ def test_the_shipped_sweep_runs_under_a_real_agent(wandb_server, monkeypatch):
     assert main(["resume", str(folder), "train.steps=240"]) == 0
     assert list(wandb_server.runs) == ["agents1"]
     assert (run["project"], run["summary"]["env_steps"]) == ("searches", 240)
+
+
+@pytest.mark.slow
+def test_an_offline_runs_policy_is_uploaded_from_the_run_itself_even_once_that_has_moved(request):
+    orchestrator.run([*TINY, "logger=wandb", "run_dir=a[1]"])
+    shutil.rmtree(os.environ["WANDB_DATA_DIR"], ignore_errors=True)
+    last = "policy/checkpoints/policy-last.safetensors"
+    saved = Path("a[1]/checkpoints/policy-last.safetensors").read_bytes()
+    server = request.getfixturevalue("wandb_server")
+
+    def uploads_of(folder):
+        server.uploads.clear()
+        (offline,) = Path(folder).glob("wandb/offline-run-*")
+        command = [sys.executable, "-m", "wandb", "sync", "--include-synced", offline]
+        subprocess.run(command, check=True, timeout=120)
+        return server.uploads
+
+    assert uploads_of("a[1]")[last] == saved
+    Path("a[1]").rename("b")
+    assert uploads_of("b")[f"files/{last}"] == saved
+
+
+@pytest.mark.slow
+def test_a_run_that_was_deleted_from_the_server_is_sent_under_a_new_id(wandb_server, monkeypatch):
+    orchestrator.run([*TINY, "run_dir=a"])
+    wandb_server.deleted.add(record("a")["id"])
+    monkeypatch.setenv("WANDB_INIT_TIMEOUT", "8")  # the client takes the refusal for a passing fault
+    answer = run_process("sync", "a", "logger=wandb")
+    assert answer.returncode == 0 and "was deleted" in answer.stdout, answer
+    ((name, run),) = wandb_server.runs.items()
+    assert as_rows(run["history"]) == rows("a") and json.loads(Path("a/wandb.json").read_text())["id"] == name

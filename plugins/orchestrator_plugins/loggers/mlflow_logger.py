@@ -22,7 +22,7 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 ID_TAG = "orchestrator.id"
@@ -90,10 +90,10 @@ class MlflowLogger(Logger):
     def _experiment(self, name: str | None, default: str) -> str:
         name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME")
         if not name and (given := os.environ.get("MLFLOW_EXPERIMENT_ID")):
-            return given
+            return _active_id(self._client.get_experiment(given))
         name = name or default
         if found := self._client.get_experiment_by_name(name):
-            return found.experiment_id
+            return _active_id(found)
         try:
             return self._client.create_experiment(name)
         except MlflowException:
@@ -131,6 +131,16 @@ class MlflowLogger(Logger):
             params=[Param(key, value) for key, value in params.items() if key not in earlier],
             tags=[RunTag(safe_name(key), safe_value(value)) for key, value in tags.items() if value],
         )
+
+
+def _active_id(experiment: Experiment) -> str:
+    if experiment.lifecycle_stage != "active":
+        raise UserError(
+            f"The experiment {experiment.name} was deleted, and MLflow keeps its name taken. Choose another "
+            "with logger.mlflow.experiment=NAME, or bring it back with: "
+            f"mlflow experiments restore --experiment-id {experiment.experiment_id}"
+        )
+    return experiment.experiment_id
 
 
 def _default_file(known: Mapping[str, str]) -> str:

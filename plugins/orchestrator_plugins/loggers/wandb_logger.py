@@ -3,7 +3,9 @@
 import os
 import re
 import shlex
+import shutil
 import tempfile
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -63,10 +65,22 @@ class WandbLogger(Logger):
             if files := self._run.policy_files():
                 artifact = wandb.Artifact(f"policy-{self._tracked.id}", type="model")
                 for file in files:
-                    artifact.add_file(str(self._run.dir / file), file.as_posix())
+                    self._add(artifact, file)
                 self._tracked.log_artifact(artifact)
         finally:
             self._tracked.finish(_EXIT_CODES.get(status, 1))
+
+    def _add(self, artifact: wandb.Artifact, file: Path) -> None:
+        if not self._tracked.offline:
+            artifact.add_file(str(self._run.dir / file), file.as_posix())
+            return
+        # W&B would stage it in the user's home. It notes an artifact's files by their absolute paths, so
+        # they are also saved as the run's own files, which `wandb sync` finds wherever the run is copied.
+        copy = Path(self._tracked.dir, "policy", file)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(self._run.dir / file, copy)
+        artifact.add_file(str(copy), file.as_posix(), policy="immutable")
+        self._tracked.save(copy, base_path=self._tracked.dir, policy="end", glob=False)
 
 
 def _open(options: WandbOptions, run: RunInfo) -> wandb.Run:
@@ -96,6 +110,11 @@ def _open(options: WandbOptions, run: RunInfo) -> wandb.Run:
         }
     try:
         return wandb.init(**arguments, mode=options.mode, resume="allow")
+    except wandb.errors.CommError as error:
+        if "previously created and deleted" not in str(error):
+            raise
+        print("Its run was deleted, and W&B uses no id twice, so this is a new run.")
+        return wandb.init(**{**arguments, "id": uuid.uuid4().hex}, mode=options.mode)
     except wandb.errors.UsageError as error:
         if "api key" not in str(error).lower().replace("_", " "):
             raise

@@ -27,13 +27,8 @@ from orchestrator.sweeps.grid import add_seeds, grid_jobs, plain_value, require_
 from orchestrator.sweeps.launcher import Launcher
 from orchestrator.sweeps.local import LocalLauncher
 from orchestrator.sweeps.plan import Plan
-from orchestrator.sweeps.request import (
-    Request,
-    SweepSettings,
-    as_overrides,
-    read_request,
-    require_plain_launcher,
-)
+from orchestrator.sweeps.request import Request, SweepSettings, as_overrides, read_request
+from orchestrator.sweeps.stored_launcher import merged_launcher
 from orchestrator.sweeps.table import LiveTable, failure_lines, sweep_rows, table_text
 from orchestrator.sweeps.workflow import Stages
 from orchestrator.tracking.loggers import warn_of_unnamed_trackers
@@ -121,10 +116,7 @@ def _amend(manifest: Manifest, request: Request) -> None:
         instead = "" if manifest.workflow else f" It can take {more}."
         raise UserError(f"{refused[0]} cannot change when this resumes.{instead}")
     manifest.settings |= request.settings
-    if any(text.lstrip("+").startswith("hydra/launcher") for text in request.launcher):
-        manifest.launcher = []
-    require_plain_launcher(manifest.launcher)
-    manifest.launcher += request.launcher
+    manifest.launcher = merged_launcher(manifest.launcher, request.launcher)
     if changes:
         manifest.fixed += changes
         manifest.base = manifest.base and amend_for_resume(manifest.base, changes).to_dict()

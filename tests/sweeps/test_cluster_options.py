@@ -1,8 +1,14 @@
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
+import orchestrator
+from cluster_helpers import SHORT
+from helpers import InProcess
 from orchestrator import UserError
+from orchestrator.cli import main
+from orchestrator.store.manifest import Manifest
 from orchestrator.sweeps.cluster import cluster_launcher, options
 from orchestrator.sweeps.cluster.options import read_launcher
 
@@ -30,6 +36,15 @@ def test_options_are_typed_by_the_plugins_schema_and_the_last_wins():
     assert chosen["setup"] == ["module load cuda"]
     assert chosen["additional_parameters"] == {"mail-type": "END", "nice": 5}
     assert chosen["max_num_timeout"] > 0
+
+
+def test_rays_options_have_the_keys_of_hydras_launcher_without_needing_it(monkeypatch):
+    monkeypatch.setattr(options, "find_spec", lambda name: not name.startswith("hydra_plugins"))
+    typed = ["init.num_cpus=2", "init.runtime_env.env_vars.A='1'", "remote={num_gpus:0.5}", "remote.memory=9"]
+    assert read_launcher([RAY, *(f"hydra.launcher.ray.{text}" for text in typed)])[1]["ray"] == {
+        "init": {"address": None, "num_cpus": 2, "runtime_env": {"env_vars": {"A": "1"}}},
+        "remote": {"num_gpus": 0.5, "memory": 9},
+    }
 
 
 @pytest.mark.parametrize(
@@ -81,3 +96,25 @@ def test_a_folder_that_slurm_would_read_as_a_pattern_is_refused():
 def test_checking_makes_nothing(launcher):
     cluster_launcher([launcher], Path("sweep"), 2).close()
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        "hydra.launcher.ray.init.runtime_env.env_vars.A=${oc.env:HOME}",
+        r"hydra.launcher.ray.init.namespace=$\{oc.env:HOME\}",
+        "hydra.launcher.ray.init.address=127.0.0.1:1",
+        "+hydra.launcher.ray={init:{address:'127.0.0.1:1'}}",
+    ],
+)
+def test_a_stored_option_that_reads_variables_or_names_a_cluster_must_be_given_again(
+    stored, in_process, capsys
+):
+    orchestrator.run(["-m", "seed=0", *SHORT, "run_dir=s"])
+    manifest = Manifest.load(Path("s"))
+    manifest.launcher = [RAY, "hydra.launcher.ray.remote.num_cpus=1", stored]
+    manifest.save(Path("s"))
+    with patch("orchestrator.sweeps.cluster.cluster_launcher", InProcess):
+        assert main(["resume", "s"]) == 2 and "give it again" in capsys.readouterr().err
+        assert main(["resume", "s", stored]) == 0
+    assert Manifest.load(Path("s")).launcher == manifest.launcher

@@ -1,10 +1,11 @@
-"""Composes a launcher's options against the schema of its Hydra plugin."""
+"""Composes a launcher's options against the schema that its Hydra plugin has."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
 from hydra import compose
+from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -16,10 +17,12 @@ from orchestrator.config.overrides import parse, private_hydra
 GROUP = "hydra/launcher"
 PREFIX = "hydra.launcher."
 _PLUGINS = {
-    "ray": ("ray", "hydra_plugins.hydra_ray_launcher"),
+    "ray": ("ray", "ray"),
     "submitit_local": ("slurm", "hydra_plugins.hydra_submitit_launcher"),
     "submitit_slurm": ("slurm", "hydra_plugins.hydra_submitit_launcher"),
 }
+# hydra-ray-launcher has this schema, but holds cloudpickle at a version that fails on Python 3.14.
+_RAY, _RAY_SCHEMA = "orchestrator_ray", {"ray": {"init": {"address": None}, "remote": {}}}
 # Hydra's default is never to requeue a job at its time limit.
 _DEFAULTS = {"submitit_slurm": [f"{PREFIX}max_num_timeout=100"]}
 _OPEN_SECTIONS = ("additional_parameters", "ray.init", "ray.remote")
@@ -40,7 +43,8 @@ def read_launcher(overrides: Sequence[str]) -> tuple[str, dict[str, Any]]:
     if name == "basic":
         raise UserError(f"{GROUP}=basic has no options. The number of runs at once is jobs=N.")
     _require_installed(name)
-    base = [f"{GROUP}={name}", "hydra.job.name=orchestrator", *_DEFAULTS.get(name, [])]
+    schema = _RAY if name == "ray" else name
+    base = [f"{GROUP}={schema}", "hydra.job.name=orchestrator", *_DEFAULTS.get(name, [])]
     known = _option_names(_compose(base))
     prepared = [_prepare(text, name, known) for text in overrides if text not in choices]
     options = _compose([*base, *prepared])
@@ -61,7 +65,7 @@ def _require_installed(name: str) -> None:
     if name not in _PLUGINS:
         raise UserError(f"There is no launcher {name!r}. {suggest(name, ['basic', *_PLUGINS], f'{GROUP}=')}")
     extra, module = _PLUGINS[name]
-    if not (find_spec("hydra_plugins") and find_spec(module)):
+    if not (find_spec(module.partition(".")[0]) and find_spec(module)):
         raise UserError(
             f"{GROUP}={name} needs the {extra} extra. In a clone of orchestrator, run:\n"
             f'  pip install ".[{extra}]"'
@@ -90,6 +94,7 @@ def _prepare(text: str, launcher: str, known: list[str]) -> str:
 def _compose(overrides: list[str]) -> dict[str, Any]:
     try:
         with private_hydra():
+            ConfigStore.instance().store(_RAY, _RAY_SCHEMA, GROUP)
             launcher = compose("empty", overrides, return_hydra_config=True).hydra.launcher
             values = {key: launcher[key] for key in launcher if key not in _FIXED}
             return {

@@ -13,16 +13,18 @@ from torch.overrides import TorchFunctionMode
 
 import orchestrator
 from helpers import TINY
-from learner_helpers import interaction_after, soon
+from learner_helpers import soon
 from orchestrator import AlgoPlugin, NetworkPlugin, UserError
 from orchestrator.blocks import ObservationBatch
 from orchestrator.cli import main
 from orchestrator.config.composition import compose_run
 from orchestrator.discovery.registry import registry
+from orchestrator.play.assembly import build_env, build_learners
 from orchestrator.play.randomness import seeded_global_streams
 from orchestrator.store.trees import copy_tree
 from orchestrator.sweeps import lifecycle
 from orchestrator.sweeps.preflight import preflight
+from orchestrator.training.interaction import Interaction
 
 pytestmark = pytest.mark.filterwarnings("ignore:PyTorch was compiled without cuDNN")
 
@@ -35,9 +37,7 @@ CROSSING = {"copy_", "view_as", "expand_as", "reshape_as", "_has_compatible_shal
 def tensors_in(value):
     if isinstance(value, Tensor):
         return [value]
-    if isinstance(value, dict):
-        value = list(value.values())
-    return [own for item in value for own in tensors_in(item)] if isinstance(value, list | tuple) else []
+    return [own for item in value for own in tensors_in(item)] if isinstance(value, (list, tuple)) else []
 
 
 def on_gpu(tensor):
@@ -65,7 +65,7 @@ class PretendGpu(TorchFunctionMode):
             return function(*args)
         if name in ("to", "cpu", "cuda", "type_as"):
             return self.move(name, *args, **kwargs)
-        given = tensors_in([args, kwargs])
+        given = args[:1] if name == "__deepcopy__" else tensors_in([*args, *kwargs.values()])
         gpu = any(map(on_gpu, given))
         if gpu and name in ("numpy", "__array__") and not kwargs.get("force"):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
@@ -148,10 +148,14 @@ def train_save_and_load(algo, case):
     orchestrator.register(NetworkPlugin("linear", lambda _, own: torch.nn.Linear(own.observation_size, 4)))
     wanted = [(text, text.partition("=")[0].removeprefix("algo.")) for text in CASES[case].split()]
     overrides = [text for text, key in wanted if not text.startswith("algo.") or key in LEARNERS[algo]]
-    overrides = [f"algo={algo} tuned=false train.worlds=2 device=cuda", soon(algo), *overrides]
-    first = interaction_after(6, *overrides)
+    common = f"algo={algo} tuned=false train.worlds=2 device=cuda {soon(algo)}".split()
+    config = compose_run([*common, *overrides]).config
+    torch.manual_seed(0)
+    envs = [build_env(config, "train", None) for _ in range(2)]
+    first, second = (Interaction(env, build_learners(config, env, 100), seed=0) for env in envs)
+    for _ in range(6):
+        first.turn()
     assert any("_loss" in name for name in first.drain_metrics())
-    second = interaction_after(0, *overrides)
     second.load_state_dict(*map(copy_tree, first.state_dict()), warn=print)
     for _ in range(2):
         second.turn()
@@ -182,18 +186,24 @@ def test_a_learner_keeps_cudas_rules(algo, case):
     [
         (ObservationBatch, "of", lambda real: lambda seen, device: real(seen, "cpu"), "the same device"),
         (Tensor, "cpu", lambda real: lambda tensor: tensor, "tensor to numpy"),
-        (torch, "eye", lambda real: lambda size, dtype, device: real(size, dtype=dtype), "the same device"),
+        (
+            torch,
+            "zeros",
+            lambda real: lambda *size, device=None, **more: real(*size, **more),
+            "the same device",
+        ),
     ],
-    ids=["observations stay on the CPU", "no .cpu() before .numpy()", "a mask is made on the CPU"],
+    ids=["observations stay on the CPU", "no .cpu() before .numpy()", "a hidden state is made on the CPU"],
 )
 def test_a_planted_fault_is_caught(owner, name, fault, message):
     with (
         patch.object(owner, name, fault(getattr(owner, name))),
         pytest.raises((RuntimeError, TypeError), match=message),
     ):
-        train_save_and_load("att_maddpg", "two teams")
+        train_save_and_load("qmix", "memory")
 
 
+@pytest.mark.slow
 def test_a_whole_run_resumes_and_passes_on_its_weights_and_its_policy_plays_on_the_cpu():
     short = [*TINY, "device=cuda", "train.steps=56", "eval.episodes=1", "env.max_cycles=4"]
     orchestrator.run([*short, "run_dir=a"])
@@ -223,7 +233,7 @@ def test_a_sweep_is_refused_for_what_its_learners_would_refuse_on_the_gpu(overri
 
 
 @pytest.mark.parametrize(
-    ("device", "replay", "places"), [("cuda", 1e3, 6), ("cuda:1", 1e3, 3), ("cuda", 5e6, 2)]
+    ("device", "replay", "places"), [("cuda", 1e3, 6), ("cuda:1", 1e3, 3), ("cuda", 5e5, 4)]
 )
 def test_a_sweep_starts_as_many_runs_as_the_gpus_memory_holds(device, replay, places, monkeypatch):
     monkeypatch.setattr(lifecycle, "cpu_allowance", lambda: 64)

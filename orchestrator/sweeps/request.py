@@ -12,7 +12,7 @@ from orchestrator.base.errors import UserError, suggest
 from orchestrator.config.checking import build, require_known
 from orchestrator.config.composition import compose_run
 from orchestrator.config.grammar import literal, quoted, read_value
-from orchestrator.config.interpolation import holds_interpolation, require_no_environment
+from orchestrator.config.interpolation import holds_interpolation
 from orchestrator.config.layers import command_line_layer, load_plugin_files
 from orchestrator.config.overrides import lists_paths, option_types, parse, parse_sweep
 from orchestrator.config.schema import Choice
@@ -102,12 +102,6 @@ def _filled_run_dir(request: Request, settings: SweepSettings) -> str | None:
             )
     folder = f"run_dir={quoted(str(request.run_dir))}"
     return compose_run([*request.fixed, *request.first_choices(), folder]).config.run_dir
-
-
-def require_plain_launcher(stored: Sequence[str]) -> None:
-    """A stored sweep's launcher is composed again when it resumes."""
-    advice = "Name the launcher again, as in hydra/launcher=NAME, with its options."
-    require_no_environment([parse(text).value() for text in stored], "The sweep's launcher", advice)
 
 
 def shipped_sweeps() -> dict[str, Path]:

@@ -105,7 +105,7 @@ def test_a_stored_launcher_may_not_read_the_environment(in_process, capsys):
     assert main(["-m", *TOY, "run_dir=s"]) == 0
     edit_manifest(launcher=["hydra/launcher=submitit_local", f"hydra.launcher.name={READS}"])
     assert main(["resume", "s"]) == 2
-    assert "Name the launcher again" in capsys.readouterr().err
+    assert "could read your environment" in capsys.readouterr().err
     assert main(["resume", "s", "hydra/launcher=basic"]) == 0
 
 

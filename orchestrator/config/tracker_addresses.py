@@ -17,7 +17,7 @@ from orchestrator.base.errors import UserError, print_warning
 from orchestrator.base.file_names import MANIFEST, RECORD
 from orchestrator.base.text import REDACTED, redact
 from orchestrator.config.checking import default_of
-from orchestrator.config.layers import interpolate
+from orchestrator.config.interpolation import interpolate
 from orchestrator.config.schema import Choice, RunConfig
 from orchestrator.contracts.plugin import LoggerPlugin
 

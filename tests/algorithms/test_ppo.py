@@ -230,7 +230,11 @@ def test_a_warm_start_takes_actors_critics_and_normalisers():
         ("algo=mappo env.synchronous=false", "Algorithms that fit: .*ippo"),
         ("algo.reward=team env.synchronous=false", "Use algo.reward=own"),
         ("algo.hidden=[]", "at least one hidden layer"),
-        ("algo.rollout_steps=1000000 train.worlds=4096 env.image=true", "Not enough memory: the rollout"),
+        ("algo.rollout_steps=1000000 train.worlds=4096 env.image=true", "Not enough memory: an update"),
+        (
+            "algo.rollout_steps=1000000 algo.minibatches=100000 train.worlds=4096 env.image=true",
+            "Not enough memory: the rollout",
+        ),
     ],
 )
 def test_what_cannot_work_is_refused(overrides, message):

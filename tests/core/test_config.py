@@ -7,6 +7,7 @@ from hydra.core.config_store import ConfigStore
 from hypothesis import given
 from hypothesis import strategies as st
 
+import orchestrator
 from orchestrator import UserError
 from orchestrator.config.composition import compose_run
 from orchestrator.config.overrides import parse
@@ -109,9 +110,11 @@ def test_interpolation_works_in_your_own_file_but_not_in_a_run(monkeypatch):
     monkeypatch.setenv("FOLDER", "elsewhere")
     Path("config.yaml").write_text("run_dir: ${oc.env:FOLDER}/${algo.name}-${seed}")
     assert config_of("config=config.yaml").run_dir == "elsewhere/maddpg-0"
-    Path("run.json").write_text("{}")
+    run = orchestrator.run(["env=counter", "algo=random", "train.steps=8", "run_dir=run"])
+    stored = run.dir / "config.yaml"
+    stored.write_text(stored.read_text().replace("\nseed: 0\n", "\nseed: ${train.worlds}\n"))
     with pytest.raises(UserError, match="must be plain data"):
-        config_of("config=config.yaml")
+        config_of("config=run")
 
 
 @given(st.text(st.characters(exclude_categories=["Cc", "Cs"]), min_size=1).map(lambda text: f"runs/{text}"))

@@ -72,8 +72,8 @@ def test_the_run_leaves_a_stuck_logger_behind_which_still_gets_everything(define
 def test_the_run_waits_longer_for_a_logger_that_is_computing(define, monkeypatch, capsys):
     monkeypatch.setattr(loggers, "EXIT_WAIT_SECONDS", 1)
     define(start="while time.process_time() < 2.5: pass")
-    orchestrator.run(["env=counter", "algo=random", "train.steps=8", "logger=mine"])
-    assert "Warning" not in capsys.readouterr().err and Path("ended").read_text() == "finished 8"
+    orchestrator.run(["env=counter", "algo=random", "train.steps=400", "logger=mine"])
+    assert "Warning" not in capsys.readouterr().err and Path("ended").read_text() == "finished 400"
 
 
 @pytest.mark.slow

@@ -70,6 +70,7 @@ def test_pettingzoos_own_checks_pass(name, env_id):
     parallel_seed_test(make, num_cycles=10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "env_id"), REAL, ids=lambda text: text[-24:])
 def test_a_trained_policy_plays_the_real_environment(name, env_id):
     orchestrator.run([f"env={name}", f"env.id={env_id}", "env.max_steps=6", *LEARNING])

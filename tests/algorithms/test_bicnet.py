@@ -177,6 +177,7 @@ def test_the_prediction_losses_fall_and_are_logged_only_when_asked_for(algo):
         assert name not in interaction_after(10, algo, "env=counter", *QUICK).drain_metrics()
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("stop", [6, 51])
 def test_it_resumes_exactly_from_any_step(algo, stop):

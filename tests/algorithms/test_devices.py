@@ -176,6 +176,7 @@ def fits(algo, case):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "case"), [(a, case) for a in LEARNERS for case in CASES if fits(a, case)])
 def test_a_learner_keeps_cudas_rules(algo, case):
     train_save_and_load(algo, case)

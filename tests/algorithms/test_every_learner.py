@@ -59,6 +59,7 @@ def test_every_combination_updates_or_is_refused_as_list_says(env, capsys):
             assert teams_that_update(algo, f"env={env}") == list(spec.teams), algo
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("space", ["env.branches=[5,10]", "env.branches=[] env.continuous=true"])
 @pytest.mark.parametrize("algo", LEARNERS)
 def test_unusual_action_spaces_train_or_are_refused(algo, space):

@@ -67,6 +67,7 @@ def test_the_docs_have_the_table_that_the_code_gives():
     assert TABLE["table"]() in (ROOT / "docs/algorithms/features.md").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "feature"), CELLS)
 def test_it_updates_with_the_feature_and_learns_something_else_than_without(algo, feature):
     game = "env=spot env.side=4 env.agents=2" if feature == "Images" else GAME
@@ -78,6 +79,7 @@ def test_it_updates_with_the_feature_and_learns_something_else_than_without(algo
 EVERYTHING = "algo.recurrent=true algo.last_action=true algo.layer_norm=true algo.agent_id=true"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["", f"{EVERYTHING} algo.network=linear", "algo.reward=team"])
 @pytest.mark.parametrize("algo", [name for name in LEARNERS if name != "att_maddpg"])
 def test_what_absent_agents_observe_and_earn_changes_no_weight(algo, features):
@@ -89,6 +91,7 @@ def test_what_absent_agents_observe_and_earn_changes_no_weight(algo, features):
     assert difference(state(0), state(1e30), "state") is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("front", ["algo.attention=true", "algo.sort_entities=true algo.network=linear"])
 @pytest.mark.parametrize("algo", FAMILIES)
 def test_with_everything_on_it_resumes_exactly(algo, front):

@@ -104,6 +104,7 @@ def test_only_a_truncation_with_its_final_observation_is_bootstrapped(ending, ta
     assert batch.fields["agent", "targets"][:2].flatten().tolist() == [target] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", ["algo=ippo", "algo=mappo algo.reward_scale=100", MEMORY])
 def test_the_critic_reaches_the_sum_of_the_geometric_series(variant):
     interaction = after_turns(300, f"env=counter env.blind=true {QUICK} algo.gamma=0.5 {variant}")
@@ -188,6 +189,7 @@ def test_the_normaliser_does_not_move_between_acting_and_learning():
     assert interaction.learners["agent"].policy.actors.of["agent"].encoder.normalisers[0].count == 16 * 32 * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [3, 8, 13])
 @pytest.mark.parametrize("variant", ["env.synchronous=false", "algo=mappo env.state=true env.image=true"])
 def test_it_resumes_exactly_from_any_step_with_its_memory(variant, stop):

@@ -36,6 +36,7 @@ def set_values(agents, values):
         agents.of["agent"].head.bias0.copy_(torch.tensor(values))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "variant",
     [
@@ -212,6 +213,7 @@ def test_the_target_network_sees_the_same_standardised_observations():
     )
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly_with_memories_and_normalisers_among_a_ddpg_team():
     run = ["env=grassland", "env.map_size=0.3", "env.max_cycles=12", "algo=qmix", *TINY, "train.horizon=400"]
     run += [

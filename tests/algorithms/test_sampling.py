@@ -23,6 +23,7 @@ def run(algo, *overrides):
     return orchestrator.run(" ".join([f"algo={algo}", soon(algo), epsilon, SHORT, *overrides]).split()).dir
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", [*FAMILIES, "random"])
 def test_samples_have_the_policys_probabilities_and_obey_the_mask(algo):
     policy = orchestrator.load_policy(run(algo, "env=cue env.branches=[4,2] env.masked=true"))

@@ -135,6 +135,7 @@ CASES = st.builds(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(CASES)
 def test_it_gives_the_newest_steps_with_their_n_step_returns(played):
@@ -149,6 +150,7 @@ def test_it_gives_the_newest_steps_with_their_n_step_returns(played):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(CASES)
 def test_it_gives_whole_episodes_and_says_what_each_next_observation_follows(played):

@@ -61,6 +61,7 @@ def test_it_evaluates_to_its_stored_scores_and_is_not_rewritten(name, stored, ca
 
 
 # A replay that has wrapped is drawn from in another order.
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*(name for name in LEARNERS if name != "maddpg-wrapped"), "frozen"])
 def test_it_resumes_to_the_numbers_that_its_own_release_reached(name, stored, expected, capsys):
     logged = rows(run := stored(name))
@@ -161,6 +162,7 @@ def test_it_plays_frozen_and_competes(name, stored, capsys):
     assert name in json.dumps(printed(capsys, "compete", run, "random", "--episodes", 2))
 
 
+@pytest.mark.slow
 def test_a_report_has_every_run(release):
     assert main(["report", *(str(release / name) for name in LEARNERS[:3]), "--out", "report"]) == 0
     found = {Path(row["dir"]).name: row for row in orchestrator.load_runs(release)}

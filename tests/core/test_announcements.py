@@ -113,6 +113,7 @@ def test_a_budget_that_ends_before_the_first_update_says_when_that_is_due(algo, 
     )
 
 
+@pytest.mark.slow
 def test_a_budget_in_seconds_counts_only_training():
     slow = [
         "+env.kwargs.pause=0.01",

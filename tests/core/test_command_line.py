@@ -106,6 +106,7 @@ def test_list_as_json(capsys):
     }.items()
 
 
+@pytest.mark.slow
 @pytest.mark.draws_curves
 def test_a_run_ends_with_its_result_and_commands_that_can_be_pasted(capsys):
     assert main([*TINY, "run_dir=my runs/é lr=0.1"]) == 0

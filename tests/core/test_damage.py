@@ -190,6 +190,7 @@ def test_mend_writes_lost_policies_and_the_spec_again_and_removes_nothing(run, w
     assert (run / "checkpoints/policy-last.safetensors.damaged").read_bytes() == remains
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["resume a", "eval a", "status a", "report a", "config=a", "mend a"])
 def test_a_config_that_is_cut_off_is_called_damaged(run, command, line):
     text = (run / "config.yaml").read_text()

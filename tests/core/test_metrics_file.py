@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -28,6 +29,7 @@ def test_reading_backwards_gives_the_rows_that_reading_forwards_does(lines, cut,
     assert all(json.loads(data[start:end]) == row for row, start, end in found)
 
 
+@pytest.mark.slow
 def test_a_curve_takes_evenly_spaced_rows_and_the_last_of_a_long_file_in_little_memory():
     file = Path("metrics.jsonl")
     with file.open("w") as lines:

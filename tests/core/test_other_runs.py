@@ -28,6 +28,7 @@ def expert(tmp_path_factory):
     return result.dir
 
 
+@pytest.mark.slow
 def test_a_frozen_team_plays_unchanged_and_outlives_the_run_that_it_came_from(expert):
     shutil.copytree(expert, "old run")
     frozen = [

@@ -132,6 +132,7 @@ def test_a_live_run_is_locked_and_a_second_ctrl_c_ends_it_at_once(whole_exit, ca
     assert (process.wait(timeout=60), process.stderr.read()) == (130, "")
 
 
+@pytest.mark.slow
 def test_a_larger_budget_extends_a_finished_run_and_keeps_its_horizon():
     orchestrator.run([*RUN, "train.steps=200", "run_dir=a"])
     shutil.move("a", "moved")

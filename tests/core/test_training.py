@@ -17,12 +17,14 @@ from toys import probes
 COUNTER = ["env=counter", "algo=spy", "train.worlds=1"]
 
 
+@pytest.mark.slow
 def test_one_seed_gives_the_same_numbers_and_another_does_not():
     first, again, other = (orchestrator.run([*TINY, f"seed={seed}"]).dir for seed in (7, 7, 8))
     assert_same_run(first, again)
     assert rows(first)[-1]["train/critic_loss"] != rows(other)[-1]["train/critic_loss"]
 
 
+@pytest.mark.slow
 def test_evaluation_and_saving_never_change_training():
     plain = orchestrator.run([*TINY, "eval.episodes=0"]).dir
     busy = orchestrator.run([*TINY, "eval.every=12", "checkpoint.seconds=1e-9"]).dir
@@ -105,6 +107,7 @@ def test_between_opposing_teams_the_best_policy_is_the_last():
     assert {"train/critic_loss/rival", "eval/return/rival", "eval/team_return/agent"} <= result.metrics.keys()
 
 
+@pytest.mark.slow
 def test_checkpoints_fall_due_by_steps_and_by_time_and_only_the_newest_stay():
     by_steps = RunDir(
         orchestrator.run([*TINY, "checkpoint.every=100", "checkpoint.policies=true"]).dir

@@ -20,6 +20,7 @@ trees = st.dictionaries(
 )
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(trees)
 def test_a_tree_comes_back_as_it_was_saved(tmp_path, tree):

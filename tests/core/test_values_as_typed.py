@@ -39,6 +39,7 @@ def wandb_options(config):
     return own["name"], own["tags"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", LOOKALIKES)
 def test_text_stays_as_typed_wherever_it_is_given(text):
     typed = ["logger=wandb", f"logger.wandb.name={text}", f"logger.wandb.tags=[a,{text}]"]

@@ -88,6 +88,7 @@ def statistics_of(name, world, agent):
     return {"food_eaten": touches(world.food)} if name == "simple_world_comm" else {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize(("name", "options"), CASES, ids=str)
 def test_whole_episodes_equal_mpe2(name, options, continuous):

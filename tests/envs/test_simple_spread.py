@@ -20,6 +20,7 @@ def idle(worlds, agents):
     return {"agent": Actions(np.zeros((worlds, agents, 1), int), np.zeros((worlds, agents, 0), np.float32))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize(("agents", "local_ratio"), [(1, 0.5), (2, 0.0), (3, 0.5), (6, 0.3), (11, 1.0)])
 def test_whole_episodes_from_crowded_states_equal_mpe2(agents, local_ratio, continuous):

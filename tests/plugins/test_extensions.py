@@ -148,6 +148,7 @@ def test_a_wrong_network_is_refused(overrides, message):
         orchestrator.run(overrides.split())
 
 
+@pytest.mark.slow
 def test_the_manuals_workflow_runs_its_stages_and_a_resume_repeats_nothing(in_process, capsys):
     # The second stage fails to compose until the file is mended.
     Path("flow.py").write_text(WORKFLOW.replace("init.run=", "init.rnu="))

@@ -36,6 +36,7 @@ def installed(packages, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(packages / "site"), prepend=os.pathsep)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "limit"), LINE_LIMITS.items())
 def test_a_whole_plugin_is_short_though_formatted(packages, kind, limit):
     files = list((packages / f"my-{kind}" / f"my_{kind}").rglob("*.py"))

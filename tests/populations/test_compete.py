@@ -38,6 +38,7 @@ def runs(trained):
     }
 
 
+@pytest.mark.slow
 def test_a_match_gives_what_a_run_with_a_frozen_opponent_logs(runs, capsys):
     outcome = competed(capsys, runs["A"], runs["MLP"], "--seed", "5")
     teams = [f"+algo@teams.{team}=frozen" for team in ("agent", "adversary")]

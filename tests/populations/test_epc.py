@@ -206,6 +206,7 @@ def test_cfg_shows_the_presets_schedule_beneath_the_users(capsys):
     assert (shown["population"], shown["top"]) == (9, 3)
 
 
+@pytest.mark.slow
 def test_ppo_takes_part_with_attention_and_is_refused_without(in_process, capsys):
     run = "workflow=epc env=food_collect env.max_cycles=4 algo=mappo algo.hidden=[8] algo.rollout_steps=4"
     run += " train.worlds=2 train.steps=16 eval.episodes=1 eval.every=100"

@@ -31,6 +31,7 @@ def critics_of(run, team):
     return saved_state(run)["state"]["interaction"]["learners"][team]["networks"]["critic"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [True, False])
 def test_each_agent_of_a_child_acts_with_its_own_parents_actor(shared, trained):
     a, b, c = (trained(f"{shared}-{s}", f"seed={s}", f"algo.share_weights={shared}") for s in range(3))

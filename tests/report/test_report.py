@@ -139,6 +139,7 @@ def test_marl_eval_has_an_entry_for_each_evaluation_and_the_absolute_metrics(mak
     assert "marl-eval needs" in report("runs")
 
 
+@pytest.mark.slow
 def test_users_text_stays_text(grid, make_run, report, table):
     text = r"=1+<script>alert(1)</script> $\bad{$ 5% é_"
     make_run("runs/x", [0], 5, status="failed", error="\x1b[2J<b>")

@@ -68,6 +68,7 @@ def test_a_searchs_choices_stay_as_typed():
     assert all(compose_run(job.overrides).config.to_dict() == job.config for job in jobs[:10])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "pick"), [("max", max), ("min", min)])
 def test_tpe_closes_in_and_the_winner_runs_again_on_fresh_seeds(mode, pick, in_process, capsys):
     search = ["sweep.method=tpe", "sweep.trials=16", "sweep.final_seeds=2", "sweep.prune=false", "seed=5"]

@@ -112,6 +112,7 @@ def test_a_sound_learner_passes_every_check(habit):
     assert [(each.subject, each.status) for each in found] == [("algo@teams.red=bandit", "passed")] * 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "check", "advice", "also"),
     [

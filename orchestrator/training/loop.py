@@ -132,7 +132,8 @@ class Trainer:
             due = self._due.checkpoint.due(steps) or seconds >= self._next_save_time
             if due or self.interaction.save_requested:
                 self._save()
-            started, ended = time.monotonic(), self.interaction.turn()
+            started = time.monotonic()
+            ended = self.interaction.turn()
             self._training_seconds += time.monotonic() - started
             if ended:
                 self.goal.add_episodes(ended, self.interaction.ages, self._now())

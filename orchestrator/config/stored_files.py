@@ -24,10 +24,15 @@ def withholding_plugins() -> Iterator[list[str]]:
         _withheld.reset(token)
 
 
+def is_stored(file: Path) -> bool:
+    """Whether the file lies in a run or a sweep, or is a link to one that does."""
+    folders = {file.parent, file.resolve().parent}
+    return any((folder / name).exists() for folder in folders for name in (RECORD, MANIFEST))
+
+
 def distrusted(layer: dict[str, Any], path: Path) -> dict[str, Any]:
     """A file's layer, held to the rule of trust if the file lies in a run or a sweep, or is a copy of one."""
-    folders = {path.parent, path.resolve().parent}
-    if any((folder / name).exists() for folder in folders for name in (RECORD, MANIFEST)):
+    if is_stored(path):
         if holds_interpolation(layer):
             raise UserError(
                 f"{path} belongs to a run or a sweep, so it must be plain data, but it holds a ${{...}}."

@@ -14,11 +14,12 @@ from functools import cache
 from pathlib import Path
 
 from orchestrator.base.errors import UserError, print_warning
-from orchestrator.base.file_names import MANIFEST, RECORD
 from orchestrator.base.text import REDACTED, redact
 from orchestrator.config.checking import default_of
 from orchestrator.config.interpolation import interpolate
+from orchestrator.config.layers import config_file
 from orchestrator.config.schema import Choice, RunConfig
+from orchestrator.config.stored_files import is_stored
 from orchestrator.contracts.plugin import LoggerPlugin
 
 LABELS = ("name", "notes", "tags", "group", "project", "experiment", "entity")
@@ -112,18 +113,13 @@ def refusal(choice: Choice[LoggerPlugin]) -> str | None:
 
 def without_unnamed_trackers(config: RunConfig, file: str | None, overrides: Sequence[str]) -> RunConfig:
     """For a new run. If `file` belongs to a run or a sweep, its addresses are stored ones."""
-    if file is None or not _is_stored(Path(file).expanduser()):
+    if file is None or not is_stored(config_file(file)):
         return config
     with only_named_addresses(overrides):
         refused = {choice.name: why for choice in config.loggers if (why := refusal(choice))}
     for name, why in refused.items():
         _warn_once(f"logger={name} of {Path(file).expanduser().absolute()} is left out. {why}")
     return replace(config, loggers=tuple(choice for choice in config.loggers if choice.name not in refused))
-
-
-def _is_stored(path: Path) -> bool:
-    folder = path if path.is_dir() else path.parent
-    return (folder / RECORD).exists() or (folder / MANIFEST).exists()
 
 
 _warn_once = cache(print_warning)  # a sweep composes its config for each run

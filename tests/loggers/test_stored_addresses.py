@@ -94,13 +94,14 @@ def test_the_workers_of_a_resumed_sweep_use_only_an_address_that_is_named(server
     assert server.heard == [f"Bearer {TOKEN}"]
 
 
-@pytest.mark.parametrize("source", ["a", "a/config.yaml", "s/best.yaml"])
+@pytest.mark.parametrize("source", ["a", "a/config.yaml", "s/best.yaml", "link.yaml"])
 def test_a_new_run_from_a_stored_config_leaves_out_its_tracker_unless_that_is_named(source, server, capsys):
     stored_run(mlflow={"tracking_uri": server.url})
     Path("s").mkdir()
     Path("s/sweep.json").write_text("{}")
     for copy in ("s/best.yaml", "mine.yaml"):
         shutil.copy("a/config.yaml", copy)
+    Path("link.yaml").symlink_to("s/best.yaml")
     orchestrator.run([f"config={source}"])
     assert server.heard == [] and f"give {OPTION}={server.url} again" in capsys.readouterr().err
     for overrides in ([f"config={source}", f"{OPTION}={server.url}"], ["config=mine.yaml"]):

@@ -8,11 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 from orchestrator.base.errors import UserError
 from orchestrator.base.text import REDACTED, hide_in_messages, is_masked, is_secret
 from orchestrator.config.named_code import Section, option_code, plugin_code, sections
+from orchestrator.config.named_runs import named_runs
 from orchestrator.config.variables import (
     Place,
     filled,
@@ -107,6 +109,14 @@ def admit(config: Mapping[str, Any], authors: Authors | None = None) -> tuple[di
         return value
 
     return with_texts(dict(config), fill), references
+
+
+def admit_named_runs(config: Mapping[str, Any], authors: Authors, sweep: Path | None = None) -> None:
+    """For a run that is yet to start: the same door, for the runs whose weights it will copy."""
+    if not _only_looking.get():
+        named = named_runs(config, sweep)
+        require_trust([run for run in named if authors.is_stored(run.key)], authors.subject)
+        record_trust(named)
 
 
 def _run_plugin_files(config: Mapping[str, Any], authors: Authors, looking: bool) -> None:

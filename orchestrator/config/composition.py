@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.base.errors import UserError
 from orchestrator.base.text import short_path
-from orchestrator.config.admission import Authors
+from orchestrator.config.admission import Authors, admit_named_runs
 from orchestrator.config.arguments import Arguments
 from orchestrator.config.checking import build, default_of
 from orchestrator.config.data_settings import (
@@ -98,6 +98,7 @@ def compose_run(
             composed = _compose(written, authors, stored_in, survey)
         except MissingPlugin as error:
             raise _with_users_files(error, selection) from None
+    admit_named_runs(composed.config.to_dict(), authors, stored_in and stored_in.parent)
     composed.config = without_unnamed_trackers(
         following_opponents(composed.config, authors.is_stored), authors
     )

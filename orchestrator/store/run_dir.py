@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, suppress, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -119,6 +119,12 @@ class RunDir:
 
     def exists(self) -> bool:
         return all(os.path.isfile(self.path / name) for name in (CONFIG, RECORD))  # noqa: PTH113 - never raises
+
+    def has_started(self) -> bool:
+        """Whether it has taken a step and saved, and so holds its copies of other runs' weights."""
+        with suppress(UserError):
+            return self.exists() and bool(self.record().get("steps") and self.checkpoints.steps())
+        return False
 
     def has_traces(self) -> bool:
         """Whether a run has trained here, whatever is missing now."""

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from orchestrator.base.errors import Stopped, UserError
 from orchestrator.base.signals import StopRequest
-from orchestrator.base.text import redact
+from orchestrator.base.text import redact, short_path
+from orchestrator.config.admission import Authors, admit_named_runs
+from orchestrator.discovery.trust import is_vouched
 from orchestrator.store.atomic import write_text
 from orchestrator.store.manifest import Job
 from orchestrator.store.states import is_complete
@@ -68,10 +70,12 @@ class Coordinator:
             self._active |= {job.name: job for job in jobs}
 
     def _task(self, job: Job) -> Task:
-        settings, path = self._plan.settings, str(self._plan.run_of(job).path)
-        return Task(
-            path, job.config, job.overrides, self._manifest.group, settings.keep_replay, settings.timeout
-        )
+        settings, run, folder = self._plan.settings, self._plan.run_of(job), self._plan.folder
+        if not run.has_started():
+            authors = Authors(short_path(folder), rest_is_stored=not is_vouched())
+            admit_named_runs(job.config, authors, folder)
+        group = self._manifest.group
+        return Task(str(run.path), job.config, job.overrides, group, settings.keep_replay, settings.timeout)
 
     def _is_complete(self, job: Job) -> bool:
         try:

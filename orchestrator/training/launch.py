@@ -10,11 +10,13 @@ from orchestrator.base.errors import UserError, describe, ignore
 from orchestrator.base.machine import require_device
 from orchestrator.base.signals import StopRequest, stop_on_signals
 from orchestrator.base.text import file_name, redact, short_path
+from orchestrator.config.admission import Authors, admit_named_runs
 from orchestrator.config.amendment import amend_for_resume
 from orchestrator.config.composition import Composed
 from orchestrator.config.data_sources import NO_ENVIRONMENT
 from orchestrator.config.deriving import Surveyed, SurveyFailed
 from orchestrator.config.named_code import named_code
+from orchestrator.config.named_runs import named_runs
 from orchestrator.config.schema import RunConfig
 from orchestrator.config.tracker_addresses import only_named_addresses
 from orchestrator.contracts.workflow import RunResult
@@ -70,6 +72,8 @@ def resume_run(path: str | Path, overrides: Sequence[str], started: float) -> Ru
     folder = RunDir.open(path)
     with explaining_missing_plugins(folder):
         config = amend_for_resume(folder.config(), overrides, short_path(folder.path))
+    if not folder.has_started():
+        admit_named_runs(config.to_dict(), Authors(short_path(folder.path)))
     with stop_on_signals() as stop, only_named_addresses(overrides):
         return continue_run(folder, config, stop, started)
 
@@ -85,7 +89,7 @@ def create_run(
     config = composed.config
     require_device(config.device)
     with folder.created(config.to_dict(), {**new_record(config, overrides), "group": group}):
-        record_trust(named_code(folder.config()))
+        record_trust([*named_code(stored := folder.config()), *named_runs(stored)])
         return _execute(composed, folder, stop, started)
 
 

@@ -328,6 +328,38 @@ def test_another_run_that_a_stored_one_names_as_its_opponent_is_read_only_on_tru
     assert main(["eval", "theirs", "--trust"]) == 0
 
 
+READERS = {
+    "init.run": ["init.run=mine"],
+    "teams.adversary.run": ["+algo@teams.adversary=frozen", "+teams.adversary.run=[mine]"],
+    "partners": ["+algo@teams.agent=random", "partners=[mine]"],
+}
+TAG = ["env=simple_tag", "algo=ippo", "env.max_cycles=2", *BRIEF]
+
+
+@pytest.mark.parametrize("key", READERS)
+def test_a_stored_config_copies_the_weights_of_another_run_only_on_trust(key, theirs, refusal):
+    assert main([*TAG, "run_dir=mine"]) == 0
+    theirs(*TAG, *READERS[key])
+    for line in ("config=theirs", "config=theirs -m seed=1,2"):
+        assert f"\n  {key}={Path('mine').resolve()}\n" in refusal(line)
+    for line in ("eval theirs", "resume theirs train.steps=8", "config=theirs --cfg"):  # it has its copies
+        assert main(line.split()) == 0
+    for file in ("checkpoints", "metrics.jsonl", "partners.safetensors"):
+        Path("theirs", file).exists() and Path("theirs", file).rename(file)
+    edit("theirs/run.json", lambda record: record.update(steps=0, logged=None, status="interrupted"))
+    assert main(pasted(refusal("resume theirs"))) == 0
+    assert main(["config=theirs"]) == 0
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_stored_sweep_copies_them_only_on_trust_and_ones_own_needs_none(theirs, refusal):
+    assert main([*TAG, "run_dir=mine"]) == 0
+    theirs("-m", *TAG, "init.run=mine", "seed=0")
+    assert "\n  init.run=" in refusal("resume theirs seed=0,1") and not list(Path("theirs").glob("*seed=1"))
+    assert main(["-m", *TAG, "init.run=mine", "seed=0", "run_dir=own"]) == 0
+    assert main(["resume", "own", "seed=0,1"]) == 0
+
+
 def test_self_play_judges_by_the_opponents_that_it_resumes_with():
     def metrics(run):
         config = yaml.safe_load(Path(run, "config.yaml").read_text())

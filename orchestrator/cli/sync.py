@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.base.errors import UserError, describe
+from orchestrator.base.errors import UserError, describe, print_warning
 from orchestrator.base.file_names import ARTIFACT_STORES
 from orchestrator.base.streams import SafeStream
 from orchestrator.base.text import command, redact, short_path
@@ -122,7 +122,8 @@ def _send(run: RunDir, choice: Choice[LoggerPlugin]) -> None:
     info = RunInfo(record["id"], run.path, redact(run.config()), group=record.get("group"), syncing=True)
     logger = load_factory(choice.plugin, choice.plugin.factory)(unmasked_options(choice), info)
     latest: dict[str, float] = {}
-    for row in read_metrics(run.metrics_file):
+    subject = short_path(run.path)
+    for row in read_metrics(run.metrics_file, lambda loss: print_warning(f"{subject} is damaged: {loss}.")):
         values = {name: float(value) for name, value in row.items() if name not in ("step", "time")}
         logger.metrics(row["step"], values)
         if any(name.startswith("eval/") for name in values):  # it replaces the one before, as in training

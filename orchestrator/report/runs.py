@@ -20,10 +20,11 @@ from orchestrator.config.schema import Settings
 from orchestrator.contracts.spec import Array
 from orchestrator.store.health import examine
 from orchestrator.store.manifest import Job, Manifest
-from orchestrator.store.metrics import read_metrics
+from orchestrator.store.metrics import lost_between, read_metrics
 from orchestrator.store.run_dir import RunDir
 from orchestrator.store.states import status_of
 
+_MOST_GAPS = 3
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
@@ -133,6 +134,8 @@ def load_runs(path: str | Path, *more: str | Path, history: bool = False) -> lis
         if run.status == "damaged":
             warnings.warn(f"Skipped {run.name}: {run.error}", stacklevel=2)
             continue
+        if run.damage:
+            warnings.warn(f"{run.name} is damaged, yet counts: {run.damage}.", stacklevel=2)
         about: dict[str, Any] = {"dir": str(run.path), "status": run.status, "error": run.error}
         about |= {"trial": run.job and run.job.trial, "final": bool(run.job and run.job.final)}
         # Tuples, unlike lists, can be grouped by.
@@ -243,12 +246,10 @@ def _read(folder: Path, source: str) -> Run:
         settings["plugins"] = [f"plugins/{Path(file).name}" for file in settings["plugins"]]
         teams = stored.teams() if stored.has_spec() else ()
         error = str(record["error"]) if record.get("error") else None
-        lost = [
-            f"its metrics between steps {start:,} and {end:,} are lost"
-            for start, end in record.get("lost_metrics", [])
-        ]
-        damage = "; ".join([*health.faults.values(), *lost])
-        columns = _columns(read_metrics(stored.metrics_file))
+        lost = [lost_between(start, end) for start, end in record.get("lost_metrics", [])]
+        columns = _columns(read_metrics(stored.metrics_file, lost.append))
+        damage = "; ".join([*health.faults.values(), *lost[:_MOST_GAPS]])
+        damage += f", and in {len(lost) - _MOST_GAPS:,} more places" * (len(lost) > _MOST_GAPS)
         return Run(
             folder,
             source,

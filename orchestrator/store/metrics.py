@@ -3,10 +3,12 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from orchestrator.base.errors import ignore
 
 Row = dict[str, Any]
 
@@ -22,11 +24,24 @@ def _parsed(line: bytes) -> Row | None:
     return None
 
 
-def read_metrics(path: Path) -> Iterator[Row]:
-    """The rows so far."""
-    if path.exists():
-        with path.open("rb") as file:
-            yield from filter(None, map(_parsed, file))
+def read_metrics(path: Path, on_loss: Callable[[str], None] = ignore) -> Iterator[Row]:
+    """The rows so far. `on_loss` hears of garbled lines among them; a last one may be still being written."""
+    if not path.exists():
+        return
+    step, is_garbled = 0, False
+    with path.open("rb") as file:
+        for line in file:
+            if (row := _parsed(line)) is None:
+                is_garbled |= not line.isspace()
+                continue
+            if is_garbled:
+                on_loss(lost_between(step, row["step"]))
+            step, is_garbled = row["step"], False
+            yield row
+
+
+def lost_between(start: int, end: int) -> str:
+    return f"its metrics between steps {start:,} and {end:,} are lost"
 
 
 def newest_rows(path: Path, holding: str = "step") -> Iterator[tuple[Row, int, int]]:

@@ -179,6 +179,20 @@ def test_cut_metrics_have_one_verdict_and_a_way_to_mend_them(run, whole, command
     assert command("sync a logger=journal")[0] == command("resume a train.steps=440")[0] == 0
 
 
+def test_a_garbled_line_among_the_metrics_is_named_by_all_that_read_them(run, command):
+    steps, lines = [row["step"] for row in rows(run)], (run / "metrics.jsonl").read_text().splitlines()
+    (run / "metrics.jsonl").write_text("\n\n".join(lines) + "\n")  # blank lines lose nothing
+    assert "lost" not in "".join(command("report a")[1:])
+    lines[1] = lines[1][:20] + "\0\0\0"
+    (run / "metrics.jsonl").write_text("\n".join(lines) + "\n")
+    loss = f"between steps {steps[0]} and {steps[2]} are lost"
+    for line in ("report a", "sync a logger=journal"):
+        status, *printed = command(line)
+        assert status == 0 and loss in "".join(printed), line
+    with pytest.warns(UserWarning, match=loss):
+        orchestrator.load_runs(run)
+
+
 def test_mend_writes_lost_policies_and_the_spec_again_and_removes_nothing(run, whole, command):
     cut(run / "spec.json", None)
     cut(run / "checkpoints/policy-last.safetensors", 0.5)

@@ -92,6 +92,42 @@ class Leavers(Environment):
         return Step(self.view(), rewards, ended, never, np.full(self.worlds, self.clock == 0))
 
 
+class Shift(Environment):
+    """`worker` may leave at the first of 16 steps, by one of two doors, or earn 1 and leave at the second.
+
+    The good door pays 0.5 and then 0.25 a step, and the bad one 2 and then -0.25. `clock` stays to the end.
+    """
+
+    def __init__(self, options, context):
+        self.worlds = context.worlds
+        self.spec = EnvSpec([Group("agent", ["worker", "clock"], 2, ActionSpace([3]))], late_rewards=True)
+
+    def view(self):
+        here = np.stack([self.is_here, np.ones(self.worlds, bool)], 1)
+        values = np.tile(np.eye(2, dtype=np.float32)[min(self.time, 1)], (self.worlds, 2, 1))
+        return View({"agent": Observation(values, here, here)})
+
+    def reset(self, seed):
+        self.time, self.is_here, self.pension = 0, np.ones(self.worlds, bool), np.zeros(self.worlds)
+        return self.view()
+
+    def step(self, actions):
+        rewards, ended = np.zeros((self.worlds, 2), np.float32), np.zeros((self.worlds, 2), bool)
+        if self.time == 0:
+            choice = actions["agent"].discrete[:, 0, 0]
+            rewards[:, 0], self.pension = np.array([[1, 0.5, 2], [0, 0.25, -0.25]])[:, choice]
+            ended[:, 0] = choice > 0
+        else:
+            rewards[:, 0], ended[:, 0] = self.pension, self.is_here
+        self.time, self.is_here = self.time + 1, self.is_here & ~ended[:, 0]
+        ended[:, 1] = is_over = self.time == 16
+        view = self.reset(0) if is_over else self.view()
+        never = np.zeros_like(ended)
+        return Step(
+            view, {"agent": rewards}, {"agent": ended}, {"agent": never}, np.full(self.worlds, is_over)
+        )
+
+
 class Handover(Environment):
     """Two agents see the clock. One plays the first two steps and the other the last two, for 1 each."""
 
@@ -170,6 +206,7 @@ def orchestrator_plugins():
     return [
         EnvPlugin("two_step", TwoStep),
         EnvPlugin("leavers", Leavers, LeaversOptions),
+        EnvPlugin("shift", Shift),
         EnvPlugin("handover", Handover),
         EnvPlugin("skirmish", Skirmish, SkirmishOptions),
     ]

@@ -32,7 +32,7 @@ class RolloutCollector:
         shapes = {group.name: dict(kept_shapes(group.name)) for group in context.groups}
         for name, size in policy.state_sizes.items():
             shapes[name]["memory"] = (size,)
-        self._late_rewards = LateRewards(options, context)
+        self._late_rewards = LateRewards(options, context, forecasts=True)
         sequence_steps = options.sequence_steps if options.recurrent else 1
         self.rollout = Rollout(
             context,
@@ -68,7 +68,10 @@ class RolloutCollector:
     def add(self, transition: Transition) -> RolloutBatch | None:
         """The whole rollout, if this step completes it."""
         self.rollout.add(transition)
-        for payment in self._late_rewards.payments(transition):
+        payments = self._late_rewards.payments(transition)
+        if self.rollout.full:
+            payments += self._late_rewards.expected_payments(transition)
+        for payment in payments:
             self.rollout.add_reward(*payment)
         if self._policy.state_sizes:
             self._policy.forget(transition.ended)

@@ -32,10 +32,10 @@
 - algo: [ippo, mappo]
   env: jaxmarl
   when: {id: overcooked_v2, kwargs: {layout: coord_ring}}
-  settings: {<<: *kitchen, train: {steps: 6000000, worlds: 128}}
+  settings: &hard_kitchen {<<: *kitchen, train: {steps: 6000000, worlds: 128}}
 
 # Only chance finds the long way to the delivery, and that must happen before the shaping has faded.
 - algo: [ippo, mappo]
   env: jaxmarl
   when: {id: overcooked_v2, kwargs: {layout: counter_circuit}}
-  settings: {<<: *kitchen, train: {steps: 6000000, worlds: 128}}
+  settings: *hard_kitchen

@@ -125,6 +125,8 @@ def test_a_slower_simulator_leaves_time_to_learn_more_from_each_step():
     assert slow.epochs == 10 > quick.epochs and slow.rollout_steps < 32
     slow, quick = options("ddpg", 0.05), options("ddpg", 0)
     assert slow.update_every == 1 < quick.update_every and slow.warmup < 500 < quick.warmup
+    slow, quick = options("iql", 0.05), options("iql", 0)
+    assert slow.warmup < 500 < quick.warmup
 
 
 @pytest.mark.slow

@@ -333,7 +333,7 @@ class ReplayOptions(LearnerOptions):
     update_cost: ClassVar[float] = 1.0
     """Against an actor and a critic of two layers each. Dearer updates are derived to be rarer."""
     most_replay_ratio: ClassVar[float] = math.inf
-    """How often a step may be learnt from, however much time a slow simulator leaves."""
+    """The time that a slow simulator leaves adds no updates beyond this `replay_ratio`."""
     for_playing: ClassVar[tuple[str, ...]] = ("update_every", "warmup", "random_warmup", "replay_size")
     """The options of collecting and exploring, which have no effect under `train.data`."""
 

@@ -11,7 +11,7 @@ _MEMORY = 1000  # episodes
 class RewardForecast:
     """The discounted rewards that each agent is still to get, as a line in its latest reward.
 
-    Each agent's line is a least-squares fit to the steps that it spent out of play, in episodes that are over.
+    Each agent's line is a least-squares fit to the steps that it spent out of play in finished episodes.
     The latest reward tells apart the ways to leave, such as a crash and an arrival.
     """
 

@@ -102,7 +102,7 @@ def best_constant(sandbox: Sandbox, seeds: range) -> list[float]:
 
 def highway(settings: Settings) -> Iterator[Line]:
     sandbox, run = settings.train(catalogue.HIGHWAY, 1700)
-    ours, theirs = sandbox.scores(policy_of(run), fresh(100)), best_constant(sandbox, fresh(100))
+    ours, theirs = sandbox.scores(policy_of(run), fresh(300)), best_constant(sandbox, fresh(300))
     yield line("highway", *compared(ours, theirs, "the best constant action"), run, most=1800)
 
 

@@ -43,7 +43,11 @@ SUMO = Simulator(
     variables={"SUMO_HOME": "{site}/sumo_data", "LIBSUMO_AS_TRACI": "quiet"},
 )
 HIGHWAY = Simulator(
-    "highway", "gymnasium", "highway_env:intersection-multi-agent-v1", packages=("highway-env==1.12.2",)
+    "highway",
+    "gymnasium",
+    "highway_env:intersection-multi-agent-v1",
+    overrides=("algo=iql", "wrapper=entities", "algo.attention=true"),
+    packages=("highway-env==1.12.2",),
 )
 BATTLE = Simulator(
     "battle",

@@ -33,6 +33,9 @@ def require_same_spaces(algo: Choice[AlgoPlugin], trained: Sequence[Group], now:
     def shape(group: Group) -> tuple[Any, ...]:
         if not algo.resizable:
             return group.name, group.actions, any_size or group.size, group.observation_size, _varying(group)
+        if getattr(algo.options, "attention", False) and not group.entities:  # a wrapper lists its rows
+            widths = [part.shape[1] if part.is_table else part.size for part in group.parts]
+            return group.name, group.actions, widths or group.observation_size
         return group.name, group.actions, [(kind.name, len(kind.starts)) for kind in group.entities]
 
     if list(map(shape, trained)) != list(map(shape, now)):

@@ -57,6 +57,11 @@ class Part:
         """How many flat entries it takes."""
         return 0 if self.kind == "mask" else math.prod(self.shape)
 
+    @property
+    def is_table(self) -> bool:
+        """Whether it holds numbers in several rows and several columns."""
+        return self.kind == "values" and len(self.shape) == 2 and min(self.shape) > 1
+
     def pick(self, nested: Any) -> Any:
         """Its value in a whole observation or action. Raises ValueError if that lacks it."""
         try:

@@ -139,6 +139,11 @@ class Group:
         """The number of agents."""
         return len(self.agents)
 
+    @property
+    def has_tables(self) -> bool:
+        """Whether a part of its observation has rows and columns, which `wrapper=entities` can read."""
+        return any(part.is_table for part in self.parts) and not any(p.kind == "image" for p in self.parts)
+
     def flatten(self, observation: Any, out: Array) -> Array | None:
         """Writes one agent's observation, in the environment's own format, to `out`, `[observation_size]`.
 

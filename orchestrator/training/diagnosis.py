@@ -16,7 +16,7 @@ from orchestrator.config.overrides import key_of
 from orchestrator.config.schema import BUDGETS, RunConfig
 from orchestrator.config.search_path import is_flag
 from orchestrator.contracts.constraint import Constraint
-from orchestrator.contracts.spec import Array
+from orchestrator.contracts.spec import Array, Group
 from orchestrator.training.curve import Rows
 
 _CLEAR = 2  # standard errors
@@ -36,7 +36,7 @@ class Outcome:
 
     config: RunConfig
     team: str
-    agents: Sequence[str]
+    groups: Sequence[Group]
     path: Path
     rows: Rows
     best: Mapping[str, Any]
@@ -197,6 +197,12 @@ def _causes(run: Outcome, collapsed: bool) -> Iterator[Advice]:
     if steps < _FEW_STEPS:
         yield f"{steps:,} steps are few.", longer
     sound = "Its metrics show no fault"
+    is_flat = run.option("attention") is False and not run.config.wrappers
+    if is_flat and all(g.has_tables and not g.entities for g in run.groups) and run.takes(attention=True):
+        yield (
+            f"{sound}. If each row of its observation is one thing, such as a vehicle, attend to the rows.",
+            run.again("wrapper=entities", attention="true"),
+        )
     if run.option("recurrent") is False and run.takes(recurrent=True):
         yield (
             f"{sound}. If one observation does not tell an agent what to do, give it a memory.",
@@ -209,7 +215,8 @@ def _causes(run: Outcome, collapsed: bool) -> Iterator[Advice]:
 
 
 def _constant_returns(run: Outcome, value: float, longer: str) -> Iterator[Advice]:
-    by_agent = {agent: run.series(f"train/agent_return/{agent}") for agent in run.agents}
+    agents = [agent for group in run.groups for agent in group.agents]
+    by_agent = {agent: run.series(f"train/agent_return/{agent}") for agent in agents}
     varying = [returns for returns in by_agent.values() if len(set(returns)) > 1]
     if not varying:
         why = "it never met a reward to learn from" if value == 0 else "no action was better than another"

@@ -249,11 +249,10 @@ class Lifecycle:
         typed = self._run.record().get("command", [])[len(COMMAND) :]
         task_since = self._run.record().get("task_since", -1)
         rows = [row for row in rows if row["step"] > task_since] or rows[-1:]
-        agents = [agent for group in spec.teams[team] for agent in group.agents]
         constant = np.full(len(last), np.nan)
         constant[: len(at_constant.get(name, ()))] = at_constant.get(name, ())
         scores = last[known], random[known], constant[known]
-        outcome = Outcome(self._config, team, agents, self._run.path, rows, best, *scores, typed)
+        outcome = Outcome(self._config, team, spec.teams[team], self._run.path, rows, best, *scores, typed)
         if constraint := trainer.evaluator.constraint:
             return constrained_diagnosis(
                 outcome, constraint, trainer.evaluator.last_episodes, at_random, at_constant

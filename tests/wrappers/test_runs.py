@@ -91,7 +91,12 @@ def test_mistakes_are_refused_before_the_first_step(overrides, message):
 def test_help_list_and_completion_know_wrappers(capsys):
     assert "wrapper.frame_stack.frames=4" in printed(capsys, "--help", "wrapper=frame_stack")
     listed = json.loads(printed(capsys, "list", "--json"))["wrapper"]
-    assert [own["name"] for own in listed if own["carried"]] == ["action_repeat", "frame_stack", "resize"]
+    assert [own["name"] for own in listed if own["carried"]] == [
+        "action_repeat",
+        "entities",
+        "frame_stack",
+        "resize",
+    ]
     assert candidates("orchestrator wrapper=fr") == ["wrapper=frame_stack "]
 
 

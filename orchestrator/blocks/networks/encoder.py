@@ -54,7 +54,12 @@ class Encoder(Normalised):
         if options.attention and not group.entities:
             raise UserError(
                 f"algo.attention=true needs an entity layout, and this environment gives none for "
-                f"{group.name!r}. Leave the option out."
+                f"{group.name!r}. "
+                + (
+                    "Add wrapper=entities, to attend to its rows."
+                    if group.has_tables
+                    else "Leave the option out."
+                )
             )
         super().__init__()
         self._group, self._last_action = group, options.last_action

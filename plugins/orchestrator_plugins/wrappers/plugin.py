@@ -76,6 +76,11 @@ def orchestrator_plugins() -> list[WrapperPlugin]:
             "Makes images smaller, and grey if asked",
         ),
         WrapperPlugin(
+            "entities",
+            f"{__package__}.entities:RowsAsEntities",
+            summary="Reads each row of an observation with two axes as an entity, for algo.attention",
+        ),
+        WrapperPlugin(
             "observation_noise",
             f"{__package__}.observation_noise:ObservationNoise",
             ObservationNoiseOptions,

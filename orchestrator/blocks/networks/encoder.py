@@ -52,14 +52,10 @@ class Encoder(Normalised):
         self, options: EncoderOptions, group: Group, set_of_agent: Sequence[int], forgetful: bool = False
     ) -> None:
         if options.attention and not group.entities:
+            advice = "Add wrapper=entities for its rows." if group.has_tables else "Leave the option out."
             raise UserError(
                 f"algo.attention=true needs an entity layout, and this environment gives none for "
-                f"{group.name!r}. "
-                + (
-                    "Add wrapper=entities, to attend to its rows."
-                    if group.has_tables
-                    else "Leave the option out."
-                )
+                f"{group.name!r}. {advice}"
             )
         super().__init__()
         self._group, self._last_action = group, options.last_action

@@ -99,7 +99,7 @@ RUNS_SINCE_FORMAT_3 = {
     "lagrangian": f"{SPREAD} algo=mappo_lagrangian {PPO} algo.cost=collisions algo.cost_limit=0.1",
     "partners": f"{SPREAD} algo=ippo {PPO} partners=[maddpg,random]",
     "clone": f"{SPREAD} algo=ippo {PPO} init.imitate=maddpg init.teacher_steps=40 init.clone_updates=4",
-    "late-rewards": f"env=shift algo=ippo {PPO} algo.reward=own",
+    "late-rewards": f"env=pension algo=ippo {PPO} algo.reward=own",
     "replayed": f"env=gymnasium env.id=CartPole-v1 algo=ippo {PPO}",
 }
 # These begin in format 1, and are resumed for a few steps, so that their files are of two formats.

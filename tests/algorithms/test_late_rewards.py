@@ -39,7 +39,7 @@ def test_a_rollout_that_ends_before_the_payments_expects_those_that_no_critic_co
 
 @pytest.mark.parametrize("algo", ["ippo", "pqn"])
 def test_rollouts_of_a_quarter_of_an_episode_find_the_way_out_that_pays_most_in_the_end(algo):
-    earned = score(480, f"algo={algo}", "env=shift algo.reward=own algo.gamma=0.99 algo.agent_id=true")
+    earned = score(480, f"algo={algo}", "env=pension algo.reward=own algo.gamma=0.99 algo.agent_id=true")
     assert earned == pytest.approx((0.5 + 15 * 0.25) / 2)
 
 

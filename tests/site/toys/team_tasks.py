@@ -92,7 +92,7 @@ class Leavers(Environment):
         return Step(self.view(), rewards, ended, never, np.full(self.worlds, self.clock == 0))
 
 
-class Shift(Environment):
+class Pension(Environment):
     """`worker` may leave at the first of 16 steps, by one of two doors, or earn 1 and leave at the second.
 
     The good door pays 0.5 and then 0.25 a step, and the bad one 2 and then -0.25. `clock` stays to the end.
@@ -206,7 +206,7 @@ def orchestrator_plugins():
     return [
         EnvPlugin("two_step", TwoStep),
         EnvPlugin("leavers", Leavers, LeaversOptions),
-        EnvPlugin("shift", Shift),
+        EnvPlugin("pension", Pension),
         EnvPlugin("handover", Handover),
         EnvPlugin("skirmish", Skirmish, SkirmishOptions),
     ]

@@ -64,6 +64,11 @@ class Authors:
         """Of a stored config beneath what the user has typed."""
         return cls(subject, dict.fromkeys(_keys(changes), False))
 
+    @classmethod
+    def unstated(cls, subject: str) -> Self:
+        """Of a config whose origin is not told: a stored one, unless the command vouches for it."""
+        return cls(subject, rest_is_stored=not is_vouched())
+
     def is_stored(self, key: str) -> bool:
         while key and key not in self.stored_keys:
             key = key.rpartition(".")[0]
@@ -84,7 +89,7 @@ def admit(config: Mapping[str, Any], authors: Authors | None = None) -> tuple[di
     Raises Untrusted if a stored part names code or a variable that the user has not agreed to.
     What the user typed is trusted from now on.
     """
-    authors, looking = authors or Authors("This config", rest_is_stored=not is_vouched()), _only_looking.get()
+    authors, looking = authors or Authors.unstated("This config"), _only_looking.get()
     if "plugins" in config:
         _run_plugin_files(config, authors, looking)
     if not looking:

@@ -49,6 +49,10 @@ class Section:
         declared = fields(self.plugin.options) if self.plugin else ()
         return next((item for item in declared if item.name == option), None)
 
+    def marks(self, option: object) -> Mapping[str, Any]:
+        """What its declaration says of it, such as `path` or `source`. Empty for an unknown option."""
+        return item.metadata if (item := self.declaration(option)) else {}
+
     def hint(self, option: str) -> Any:
         return _hints(self.plugin.options).get(option) if self.plugin else None
 
@@ -161,24 +165,21 @@ def option_code(config: Mapping[str, Any], counts: Callable[[str], bool] = lambd
 
 
 def _names_a_source(section: Section) -> bool:
-    declared = (section.declaration(option) for option, value in section.options.items() if value)
-    return any(item and item.metadata.get("source") for item in declared)
+    return any(section.marks(option).get("source") for option, value in section.options.items() if value)
 
 
 def _code_in(section: Section, every_text: bool, calls: bool) -> Iterator[Code]:
-    def marks(option: object) -> Mapping[str, Any]:
-        return item.metadata if (item := section.declaration(option)) else {}
-
     is_logger, is_env = section.place[0] == "logger", home_of(section.place)[0] == "env"
     for option, value in section.options.items():
         item, key = section.declaration(option), ".".join(map(str, [*section.place, option]))
         if value is None or (item and value == default_of(item)):
             continue
-        if marks(option).get("source"):
+        marks = section.marks(option)
+        if marks.get("source"):
             yield from (_reference(key, str(text), may_be_a_name=is_env) for _, text in leaves(value))
-        elif is_env and marks(option).get("path") and isinstance(value, str | Real):
+        elif is_env and marks.get("path") and isinstance(value, str | Real):
             yield _program(key, str(value))
-        elif is_logger and marks(option).get("path") and (local := _LOCAL_PATH.fullmatch(str(value))):
+        elif is_logger and marks.get("path") and (local := _LOCAL_PATH.fullmatch(str(value))):
             is_here = Path(os.path.realpath(os.path.expanduser(local[1]))).is_relative_to(Path.cwd())  # noqa: PTH111
             yield Code(key, str(value), harmless=is_here and not every_text)  # it will write there
         else:

@@ -35,6 +35,6 @@ def _paths(config: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield "partners", str(entry)
     for section in (section for section in sections(config) if isinstance(section.plugin, AlgoPlugin)):
         for place, path in leaves(dict(section.options)):  # such as frozen's `run`
-            option = section.declaration(place[0])
-            if path and option and option.metadata.get("path") and not option.metadata["source"]:
+            marks = section.marks(place[0])
+            if path and marks.get("path") and not marks["source"]:
                 yield key_at((*section.place, *place)), str(path)

@@ -7,7 +7,6 @@ from orchestrator.base.errors import Stopped, UserError
 from orchestrator.base.signals import StopRequest
 from orchestrator.base.text import redact, short_path
 from orchestrator.config.admission import Authors, admit_named_runs
-from orchestrator.discovery.trust import is_vouched
 from orchestrator.store.atomic import write_text
 from orchestrator.store.manifest import Job
 from orchestrator.store.states import is_complete
@@ -72,8 +71,7 @@ class Coordinator:
     def _task(self, job: Job) -> Task:
         settings, run, folder = self._plan.settings, self._plan.run_of(job), self._plan.folder
         if not run.has_started():
-            authors = Authors(short_path(folder), rest_is_stored=not is_vouched())
-            admit_named_runs(job.config, authors, folder)
+            admit_named_runs(job.config, Authors.unstated(short_path(folder)), folder)
         group = self._manifest.group
         return Task(str(run.path), job.config, job.overrides, group, settings.keep_replay, settings.timeout)
 

@@ -345,7 +345,8 @@ def test_a_stored_config_copies_the_weights_of_another_run_only_on_trust(key, th
     for line in ("eval theirs", "resume theirs train.steps=8", "config=theirs --cfg"):  # it has its copies
         assert main(line.split()) == 0
     for file in ("checkpoints", "metrics.jsonl", "partners.safetensors"):
-        Path("theirs", file).exists() and Path("theirs", file).rename(file)
+        if Path("theirs", file).exists():
+            Path("theirs", file).rename(file)
     edit("theirs/run.json", lambda record: record.update(steps=0, logged=None, status="interrupted"))
     assert main(pasted(refusal("resume theirs"))) == 0
     assert main(["config=theirs"]) == 0

@@ -33,19 +33,20 @@ class LateRewards:
         if not self._is_needed:
             return []
         acts = [transition.before.groups[name].acts for name in self._groups]
-        payments = []
-        if sum(map(np.count_nonzero, acts)) == self._ages.size:
+        if not self._forecast and sum(map(np.count_nonzero, acts)) == self._ages.size:  # the usual step
             self._ages = np.zeros(self._ages.shape)
-        else:
-            acted = np.concatenate(acts, axis=1)
-            self._ages = np.where(acted, 0, self._ages + 1)
-            payments = self._credited(self._rewards(transition) * ~acted)
+            self._ages[transition.episode_over] = np.inf
+            return []
+        acted = np.concatenate(acts, axis=1)
+        rewards = np.concatenate([transition.rewards[name] for name in self._groups], axis=1)
+        self._ages = np.where(acted, 0, self._ages + 1)
+        payments = self._credited(rewards * ~acted)
         self._ages[transition.episode_over] = np.inf
         if payments and self._forecasts and not self._forecast:
             self._forecast = self._new_forecast()
         if self._forecast:
             has_left = np.isfinite(self._ages) & ~self._in_play(transition)
-            self._forecast.add(self._rewards(transition), has_left, transition.episode_over)
+            self._forecast.add(rewards, has_left, transition.episode_over)
         return payments
 
     def expected_payments(self, newest: Transition) -> list[Payment]:
@@ -56,9 +57,6 @@ class LateRewards:
         if self._is_team_reward:  # while anyone plays on, the team's value has them
             values[self._in_play(newest).any(1)] = 0
         return self._credited(values)
-
-    def _rewards(self, transition: Transition) -> NDArray[np.floating]:
-        return np.concatenate([transition.rewards[name] for name in self._groups], axis=1)
 
     def _in_play(self, transition: Transition) -> NDArray[np.bool_]:
         return np.concatenate([transition.after.groups[name].acts for name in self._groups], axis=1)
